@@ -1,0 +1,156 @@
+"""A whole kernel: the blocks of `PathGraphs`, set into the templates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.codegen import job, routines
+from symsoc.codegen.lanes import LaneWriter, Shared
+from symsoc.codegen.printer import Printer
+from symsoc.codegen.scalar import input_name, scalar_body
+from symsoc.codegen.schedule import call_rows, is_given, is_long_sum
+from symsoc.codegen.templating import render
+from symsoc.graph import nodes as g
+from symsoc.graph.adjoint import MATH_FUNCTIONS
+from symsoc.graph.block import Block
+from symsoc.graph.nodes import Level, Node
+from symsoc.graph.routines import Network
+from symsoc.schemes.path import PathGraphs
+from symsoc.system.system import System
+
+_LEGEND_LINES = 40
+
+
+@dataclass(frozen=True, eq=False)
+class KernelSource:
+    """The Cython text, and what a caller must know to run it."""
+
+    text: str
+    columns: tuple[Node, ...]  # of the table
+    indices: Array
+    constants: Array
+    lanes: int
+    when: float
+    order: int
+    draws: int  # rows of normals before the first step
+    normals: int  # rows of normals in each step
+    tape_rows: int  # in each step
+    operations: int  # in a step of one path, roughly: a measure of work that does not depend on the machine
+    uses_blas: bool
+
+
+def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
+    blocks, shared = graphs.blocks, Shared(graphs.lanes)
+    carried = len(blocks["start"].stores)
+    taped, kept_rows = _tape(blocks["forward"], blocks["backward"], graphs.lanes)
+    bodies = {
+        name: LaneWriter(block, shared, taped if name in ("forward", "backward") else {}, name == "forward").body()
+        for name, block in blocks.items()
+    }
+    if graphs.projection is not None:
+        bodies["project"] = scalar_body(
+            graphs.projection,
+            "point",
+            lambda node: "table[{1}]".format(*shared.scalar(node)) if node.level == Level.TIME else input_name(node),
+            lambda routine, array: f"{routines.function_name(routine, shared.called)}({array}, 1)",
+        )
+    roots = [root for block in blocks.values() for root in block.roots] + (graphs.projection or [])
+    roots += [node for routine in shared.called for node in getattr(routine, "sweep", ())]
+    nodes = g.walk(roots, lambda node: node.level <= Level.TIME)
+    stepping = g.walk([*blocks["forward"].roots, *blocks["backward"].roots], is_given)
+    normals = max([system.noises if system.diffusion else 0, *(i + 1 for i in g.inputs_of(stepping, "noise"))])
+    network = next((routine for routine in shared.called if isinstance(routine, Network)), None)
+    text = render(
+        f"{graphs.template}.pyx",
+        title=graphs.title,
+        legend=_legend(system, list(shared.columns)),
+        job=job,
+        functions=[name for name in MATH_FUNCTIONS if any(n.op == "math" and n.data == name and n.level > Level.TIME for n in nodes)],
+        routines=[routines.definition(routine, name) for routine, name in shared.called.items()],
+        helpers=shared.helpers,
+        bodies=bodies,
+        network=network,
+        uses=lambda word: any(word in body for body in bodies.values()),
+        records=graphs.purpose != "gradient",
+        lanes=graphs.lanes,
+        descends=graphs.descends,
+        sobol=graphs.lanes > 1 and not graphs.descends and graphs.purpose == "gradient",
+        sizes={
+            "STATES": system.states,
+            "CONTROLS": system.controls,
+            "CARRIED": carried,
+            "ADJOINTS": max(len(blocks["backward"].stores), 1),
+            "DRAWS": len(system.draws),
+            "NORMALS": normals,
+            "MEANS": len(system.means),
+            "COLUMNS": len(shared.columns),
+            "TAPE_ROWS": carried + kept_rows,
+            "WORK_ROWS": max(shared.work_rows, 1),
+            **graphs.settings,
+        },
+    )
+    return KernelSource(
+        text=text,
+        columns=tuple(shared.columns),
+        indices=np.array([*shared.indices, 0], np.intc),
+        constants=np.array([*shared.constants, 0.0]),
+        lanes=graphs.lanes,
+        when=graphs.when,
+        order=graphs.order,
+        draws=len(system.draws),
+        normals=normals,
+        tape_rows=carried + kept_rows,
+        operations=sum(map(_operations, stepping)) + 10 * normals,
+        uses_blas=network is not None,
+    )
+
+
+def _operations(node: Node) -> int:
+    if node.op == "call":
+        network = getattr(node.data, "network", node.data)
+        return network.layers[-1].stop if isinstance(network, Network) else 40 * len(g.walk(node.data.sweep))
+    return 0 if is_given(node) else 12 if _is_costly(node) and node.op != "sum" else max(len(node.args) - 1, 1)
+
+
+def _is_costly(node: Node) -> bool:
+    if node.op == "math":
+        return node.data not in ("fabs", "floor")
+    return node.op in ("recip", "call", "gather", "search") or is_long_sum(node)
+
+
+def _tape(forward: Block, backward: Block, lanes: int) -> tuple[dict[Node, int], int]:
+    """Rows for the costly values that the backward block needs again, and how many rows that takes."""
+    computed = {node for node in g.walk(forward.roots, is_given) if not is_given(node) and _is_costly(node)}
+    if lanes == 1:  # one scalar call gives both the sine and the cosine
+        waves = [node.args[0] for node in computed if node.data in ("sin", "cos")]
+        computed |= {g.apply(name, angle) for angle in waves for name in ("sin", "cos")}
+    taped, rows = {}, 0
+    for node in g.walk(backward.roots, lambda node: is_given(node) or node in computed):
+        if node in computed:
+            taped[node] = rows
+            rows += call_rows(node, routines.scratch_rows) if node.op == "call" else 1
+    return taped, rows
+
+
+def _legend(system: System, columns: list[Node]) -> list[str]:
+    """Comment lines that tie the generated names to the user's. Names are quoted and escaped, so they stay text."""
+    model = system.model
+
+    def quoted(symbol: object) -> str:
+        return ascii(str(model.shown(symbol)))[:60]
+
+    def name(node: Node) -> str | None:
+        if node.op != "input":
+            return None
+        kind, _, when = node.data[0].partition("_")
+        if kind != "parameter":
+            return node.data[0]
+        return quoted(list(model.values)[node.data[1]]) + (f"@{when}" if when else "")
+
+    lines = [f"x{i}: the state {quoted(x)}" for i, x in enumerate(model.states[: _LEGEND_LINES // 4])]
+    lines += [f"control {i}: {quoted(u)}" for i, u in enumerate(model.controls[: _LEGEND_LINES // 4])]
+    for i, column in enumerate(columns[: _LEGEND_LINES // 2]):
+        text = Printer(name)(column) if len(g.walk([column])) < 40 else "a long function of time and parameters"
+        lines.append(f"table[{i}] = {text[:200]}")
+    return lines

@@ -1,0 +1,147 @@
+"""What a graph calls where a scalar expression will not do: dense layers, and an iteration of unknown length."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from symsoc.graph import nodes as g
+from symsoc.graph.evaluation import Evaluator
+from symsoc.graph.nodes import ZERO, Node
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One matrix of a network, stored row by row, with each row's bias last."""
+
+    source: int  # the activations that it reads: 0 for the network's inputs
+    target: int
+    columns: int  # without the bias
+    rows: int
+    start: int  # in the weights
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.rows * (self.columns + 1)
+
+
+@dataclass(frozen=True)
+class Network:
+    """An affine map plus, if `sizes` has hidden layers, a perceptron with activation z / sqrt(1 + z²).
+
+    Its arguments are where its weights start, then its inputs. With hidden layers it computes in float32.
+    """
+
+    sizes: tuple[int, ...]
+    reads_weights: ClassVar[bool] = True
+
+    @property
+    def outputs(self) -> int:
+        return self.sizes[-1]
+
+    @property
+    def single(self) -> bool:
+        return len(self.sizes) > 2
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """In the order of evaluation. The affine map comes first; the last layer adds to it."""
+        last = len(self.sizes) - 1
+        layers: list[Layer] = []
+        for source, target in [(0, last), *(pairwise(range(last + 1)) if self.single else ())]:
+            start = layers[-1].stop if layers else 0
+            layers.append(Layer(source, target, self.sizes[source], self.sizes[target], start))
+        return layers
+
+    def evaluate(self, args: Sequence[Any], arrays: Mapping[str, Any]) -> Any:
+        starts, *inputs = np.broadcast_arrays(*args)
+        x = np.array(inputs, np.float32 if self.single else float).reshape(len(inputs), -1)
+        starts = starts.ravel()
+        if starts.min() == starts.max():
+            result = self._forward(arrays["weights"][int(starts[0]) :], x)
+        else:
+            result = np.empty((self.outputs, x.shape[1]))
+            order = np.argsort(starts, kind="stable")
+            for points in np.split(order, np.flatnonzero(np.diff(starts[order])) + 1):
+                result[:, points] = self._forward(arrays["weights"][int(starts[points[0]]) :], x[:, points])
+        return result.astype(float).reshape(self.outputs, *inputs[0].shape)
+
+    def _forward(self, weights: Any, x: Any) -> Any:
+        values = {0: x}
+        for layer in self.layers:
+            matrix = weights[layer.start : layer.stop].reshape(layer.rows, -1).astype(x.dtype)
+            z = matrix[:, :-1] @ values[layer.source]
+            z += matrix[:, -1:]
+            if layer.target < len(self.sizes) - 1:
+                z /= np.sqrt(1 + z * z)
+            elif layer.target in values:
+                z += values[layer.target]
+            values[layer.target] = z
+        return values[len(self.sizes) - 1]
+
+    def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        adjoints = g.call(NetworkAdjoint(self), [called, *seeds])
+        return [ZERO, *adjoints], [adjoints[0].args[0]]
+
+
+@dataclass(frozen=True)
+class NetworkAdjoint:
+    """Back-propagation through a Network's call. Only kernels run it, and it adds to the gradient as it goes."""
+
+    network: Network
+    reads_weights: ClassVar[bool] = True
+
+    @property
+    def outputs(self) -> int:
+        return self.network.sizes[0]
+
+
+@dataclass(frozen=True, repr=False)
+class Projection:
+    """A Euclidean projection that is found by repeating `sweep` until its last value is zero.
+
+    `sweep` maps the inputs named "loop" to their next values. The first `outputs` of them start as the point and end
+    as the result, the others start at zero. The inputs named "given" are the call's further arguments.
+    """
+
+    outputs: int
+    sweep: tuple[Node, ...]
+    reads_weights: ClassVar[bool] = False
+    most_sweeps: ClassVar[int] = 20_000
+
+    def __repr__(self) -> str:
+        return f"Projection({[node.rank for node in self.sweep]})"
+
+    @cached_property
+    def given(self) -> int:
+        return len(g.inputs_of(self.sweep, "given"))
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.sweep)
+
+    def evaluate(self, args: Sequence[Any], arrays: Mapping[str, Any]) -> Any:
+        columns = np.array(np.broadcast_arrays(*args), float)
+        shape, columns = columns.shape[1:], columns.reshape(len(args), -1)
+        state = np.zeros((len(self.sweep), columns.shape[1]))
+        state[: self.outputs] = columns[: self.outputs]
+        busy = np.arange(columns.shape[1])
+        for _ in range(self.most_sweeps):
+            swept = self._evaluator.table(len(busy), loop=state[:, busy], given=columns[self.outputs :, busy])
+            state[:, busy] = swept.T
+            busy = busy[swept[:, -1] > 0]
+            if not len(busy):
+                break
+        return state[: self.outputs].reshape(self.outputs, *shape)
+
+    def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        # A projection's Jacobian is symmetric, so pulling back is one difference along the seeds.
+        point, given = called.args[: self.outputs], called.args[self.outputs :]
+        here = g.call(self, called.args)
+        size = g.total(g.apply("fabs", v) for v in (*point, *here)) + 1e-100
+        step = 1e-7 * size / (g.total(g.apply("fabs", s) for s in seeds) + 1e-200)
+        there = g.call(self, [*(v + step * s for v, s in zip(point, seeds, strict=True)), *given])
+        return [*((b - a) / step for a, b in zip(here, there, strict=True)), *(ZERO for _ in given)], []

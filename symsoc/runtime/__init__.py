@@ -1,0 +1,1 @@
+"""Running kernels: their tables, their noise, and the threads or workers that share the paths."""

@@ -1,0 +1,104 @@
+"""The noise seam: which normals a run uses. The kernel draws them; this prepares what it needs."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.codegen.kernel_source import KernelSource
+from symsoc.system.time_grid import TimeGrid
+
+SOBOL_DIMENSIONS = 128  # the finest details of a path are pseudo-random, where Sobol points would be no better
+
+# Streams of one seed. A cost is never measured on the paths that found the control.
+TRAINING, PILOT, EVALUATION, SIMULATION, CHOICES = range(5)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Pseudo-random paths or, with `replicates`, that many independent, equal sets of antithetic Sobol paths."""
+
+    key: int
+    paths: int
+    replicates: int = 0
+    iteration: int = 0
+    supplied: Array | None = None  # (iterations, paths, rows of normals), in place of the kernel's own
+
+
+@functools.lru_cache(maxsize=64)
+def stream(seed: int, *purpose: int) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1, np.uint64)[0])
+
+
+def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: int) -> dict[str, Any]:
+    """The Job's fields for this noise, with `brownian` Brownian motions."""
+    fields = {"seed": noise.key, "paths": noise.paths, "iteration": noise.iteration, "supplied": None, "replicates": 0}
+    if noise.supplied is not None:
+        fields["supplied"] = _in_blocks(noise.supplied, source.lanes)
+    elif noise.replicates and source.lanes > 1:
+        layout = (source.draws, source.normals, min(brownian, source.normals))
+        dimensions, rows, angles = _bridge(grid.base.tobytes(), grid.halvings, *layout)
+        pairs = source.lanes // 2
+        bits = (noise.paths // noise.replicates // 2 - 1).bit_length()
+        fields |= {
+            "replicates": noise.replicates,
+            "sobol": _sobol_table(pairs, max(-(-bits // 3) * 3, 12)),
+            "sobol_dimensions": SOBOL_DIMENSIONS,
+            "dimensions": dimensions,
+            "bridge_rows": rows,
+            "bridge_angles": angles,
+            "bridge_size": len(rows),
+        }
+    return fields
+
+
+def _in_blocks(normals: Array, lanes: int) -> Array:
+    iterations, paths, rows = normals.shape
+    padded = np.pad(normals, [(0, 0), (0, -paths % lanes), (0, 0)]).reshape(-1, lanes, rows)
+    blocks = padded.transpose(0, 2, 1).reshape(len(padded), rows * lanes)
+    return np.pad(blocks, [(0, 0), (0, rows * lanes % 2)])
+
+
+@functools.cache
+def _sobol_table(pairs: int, bits: int) -> Array:
+    """For each dimension: the first `pairs` points, then the numbers whose XORs shift them to the next 2**bits."""
+    from scipy.stats import qmc
+
+    engine = qmc.Sobol(SOBOL_DIMENSIONS, scramble=False, bits=32)
+    points = [engine.random(pairs)]
+    while engine.num_generated < 1 << bits:  # point number 2**j is a new direction, whatever the order of points
+        points.append(engine.random(1))
+        engine.fast_forward(engine.num_generated - 2)
+    table = (np.concatenate(points).T * 2.0**32).astype(np.uint32)
+    return np.ascontiguousarray(np.pad(table, [(0, 0), (0, pairs + 32 - table.shape[1])]))
+
+
+@functools.lru_cache(maxsize=32)
+def _bridge(base: bytes, halvings: int, draws: int, normals: int, brownian: int) -> tuple[Array, Array, Array]:
+    """Each row's Sobol dimension, and the rotations that split whole intervals into steps, coarsest first.
+
+    An interval's normal sits in the row of its first step. Halving a grid only adds dimensions at the end.
+    """
+    times = TimeGrid(np.frombuffer(base), np.empty(0), halvings).times
+    steps, unit = len(times) - 1, 1 << halvings
+    low, high = np.array([0]), np.array([steps])
+    levels = [np.empty((3, 0), int)]
+    while (wide := high - low > 1).any():
+        low, high = low[wide], high[wide]
+        grain = np.where(high - low > unit, unit, 1)
+        levels.append(np.array([low, low + (high - low) // grain // 2 * grain, high]))
+        low, high = levels[-1][:2].T.ravel(), levels[-1][1:].T.ravel()
+    low, middle, high = np.concatenate(levels, axis=1)
+    order = np.argsort(-(high - low), kind="stable")
+    low, middle, high = low[order], middle[order], high[order]
+
+    rank = np.zeros(steps, int)
+    rank[middle] = 1 + np.arange(steps - 1)
+    dimensions = draws + steps * brownian + np.arange(steps * normals).reshape(steps, normals)
+    dimensions[:, :brownian] = draws + rank[:, None] * brownian + np.arange(brownian)
+    rows = draws + np.stack([low, middle], axis=1)[:, None] * normals + np.arange(brownian)[:, None]
+    share = (times[middle] - times[low]) / (times[high] - times[low])
+    angles = np.sqrt(np.stack([share, 1 - share], axis=1)).repeat(brownian, axis=0)
+    return np.concatenate([np.arange(draws), dimensions.ravel()]).astype(np.intc), rows.reshape(-1, 2).astype(np.intc), angles

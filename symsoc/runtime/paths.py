@@ -1,0 +1,140 @@
+"""A kernel bound to a problem's numbers and a time grid: the one way in which Python runs paths."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symsoc import limits
+from symsoc.arrays import Array
+from symsoc.control.law import Law
+from symsoc.control.mesh import Mesh
+from symsoc.runtime.kernel import Kernel
+from symsoc.runtime.launch import Call, aligned
+from symsoc.runtime.noise import Noise, noise_fields
+from symsoc.system.instance import Instance
+from symsoc.system.time_grid import TimeGrid
+
+# Amounts of work, in operations on one lane. They decide only how work is cut up, never what is computed.
+_WORK_A_SHARE = 3e5
+_WORTH_A_THREAD = 2e7
+_WORTH_A_WORKER = 1e8
+_BRIEF = 1e9
+_MOST_SHARES = 64
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int = 1
+    executor: Executor | None = None
+
+
+class Sums(NamedTuple):
+    """Averages over the paths, with a leading axis for the replicates."""
+
+    cost: Array
+    gradient: Array  # in the shape of the weights
+    means: Array  # by step: each Mean's value, then the slope of the priced cost in each
+
+
+class Paths:
+    def __init__(
+        self, kernel: Kernel, instance: Instance, grid: TimeGrid, law: Law, resources: Resources, **inputs: Any
+    ) -> None:
+        """`inputs` are further inputs of the table."""
+        self.source, self.instance, self.grid, self.law, self.resources = kernel.source, instance, grid, law, resources
+        system, source, steps = instance.system, kernel.source, grid.steps
+        limits.require_memory(
+            steps * (3 * len(source.columns) + source.lanes * (source.tape_rows + source.normals)),
+            f"{steps:,} steps of this model", "Use fewer `steps`.",
+        )  # fmt: skip
+        self.means = np.zeros((steps + 1, 2 * len(system.means)))
+        self.work_done = 0.0
+        self.call = Call(kernel.library, source.uses_blas)
+        self.call.set(
+            steps=steps,
+            table=kernel.columns.table(steps + 1, law=law.data, **self._table_inputs(kernel), **inputs),
+            constants=source.constants,
+            indices=source.indices,
+            quantiles=instance.quantiles if source.draws else None,
+            means=self.means,
+        )
+        self._noise: Noise | None = None
+        self._sums = np.empty(0)
+
+    def _table_inputs(self, kernel: Kernel) -> dict[str, Any]:
+        grid, needed = self.grid, kernel.table_inputs
+        lengths = np.concatenate([grid.lengths, grid.lengths[-1:]])
+        inputs = {"dt": [lengths], "dt_before": [np.concatenate([lengths[:1], grid.lengths])]}
+        for suffix, share in (("", self.source.when), ("_start", 0), ("_end", 1)):
+            if needed & {f"t{suffix}", f"parameter{suffix}"}:
+                times = grid.times + share * lengths
+                times[-1] = grid.times[-1]
+                inputs |= {f"t{suffix}": [times], f"parameter{suffix}": self.instance.values.at(times)}
+        return inputs
+
+    def use_mesh(self, mesh: Mesh, start_there: bool) -> None:
+        points = np.pad(mesh.points.T, [(0, 0), (0, -mesh.size % self.source.lanes)], mode="edge")
+        self.call.set(
+            mesh=np.ascontiguousarray(points), mesh_points=mesh.size, mesh_stride=points.shape[1], from_mesh=start_there
+        )
+
+    def work(self, paths: int) -> float:
+        """Of one pass forward and backward."""
+        job, lanes = self.call.job, self.source.lanes
+        count = paths * job.mesh_stride * (job.steps + 1) / 2 if job.from_mesh else -(-paths // lanes) * max(lanes, 8)
+        return float(count * job.steps * self.source.operations)
+
+    def prepare(self, weights: Array, noise: Noise, sets: int = 1, spare: int = 0) -> Array:
+        """Points the job at the weights and the noise. Returns room for `sets` of sums, and for `spare` more shares."""
+        job = self.call.job
+        if noise is not self._noise or job.weights_size != weights.size:
+            self._noise = noise
+            size = -(-(1 + weights.size + self.means.size) // 8) * 8
+            blocks = noise.paths * job.steps if job.from_mesh else -(-noise.paths // self.source.lanes)
+            affordable = min(blocks, _MOST_SHARES, self.work(noise.paths) / max(_WORK_A_SHARE, 200 * size), 4e6 / size)
+            fields = noise_fields(noise, self.source, self.grid, self.instance.system.noises)
+            shares = max(1 << max(int(affordable).bit_length() - 1, 0), fields["replicates"], 2 * (affordable < 2 <= blocks and size > 2e6))
+            self.call.set(**fields, shares=shares, first_share=0, last_share=shares, sums_size=size, weights_size=weights.size)
+        needed = (sets * job.shares + spare) * job.sums_size
+        if len(self._sums) < needed:
+            limits.require_memory(needed, f"The gradient of {weights.size:,} weights", "Use a smaller mesh, or fewer steps.")
+            self._sums = aligned(needed)
+        self.call.set(weights=weights, weights_stride=weights.shape[1] * (len(weights) > 1), sums=self._sums)
+        return self._sums[: job.shares * job.sums_size].reshape(job.shares, -1)
+
+    def run(self, entry: str, work: float, watch: Callable[[], None] | None = None, parts: int = 0) -> None:
+        """`parts` is how many threads the call can keep busy; by default, one a share."""
+        self.work_done += work
+        threads = min(self.resources.threads, parts or self.call.job.shares) if work > _WORTH_A_THREAD else 1
+        self.call.run(entry, threads, brief=work < _BRIEF, watch=watch)
+
+    def sample(self, weights: Array, noise: Noise, backward: bool = True) -> Sums:
+        sums = self.prepare(weights, noise)
+        self.call.set(backward=backward)
+        work = self.work(noise.paths) * (1 if backward else 0.5)
+        if self.resources.executor and work > _WORTH_A_WORKER and not self.call.job.states:
+            self.work_done += work
+            self.call.sample_on(self.resources.executor, self.source.text)
+        else:
+            self.run("sample", work)
+        groups = max(self.call.job.replicates, 1)
+        with np.errstate(all="ignore"):
+            if groups < len(sums):
+                sums = sums.reshape(groups, -1, sums.shape[1]).sum(axis=1)
+            sums = sums * (groups / noise.paths)
+        end = 1 + weights.size
+        means = sums[:, end : end + self.means.size].reshape(groups, *self.means.shape)
+        return Sums(sums[:, 0], sums[:, 1:end].reshape(groups, *weights.shape), means)
+
+    def states(self, weights: Array, noise: Noise) -> Array:
+        """Each path's states: (paths, steps + 1, states)."""
+        states = np.empty((noise.paths, self.grid.steps + 1, self.instance.system.states))
+        self.call.set(states=states)
+        try:
+            self.sample(weights, noise)
+        finally:
+            self.call.set(states=None)
+        return states

@@ -1,0 +1,16 @@
+"""The Euler-Maruyama step (3.33), with its exact adjoint."""
+
+from symsoc.graph import nodes as g
+from symsoc.graph.nodes import Node
+from symsoc.schemes.scheme import DT, Control, Move, Scheme, noise_terms
+from symsoc.system.system import System
+
+
+def step(system: System, control: Control, integrands: list[Node]) -> Move:
+    noise = noise_terms(system, system.diffusion)
+    moved = [g.total([x, b * DT, w]) for x, b, w in zip(system.x, system.drift, noise, strict=True)]
+    values = system.at([*moved, *integrands], system.x, control(system.x))
+    return Move(values[: len(moved)], values[len(moved) :], order=1)
+
+
+EULER = Scheme("Euler steps with their exact adjoint", 0.0, step)

@@ -1,0 +1,1 @@
+"""A Model as graphs (`System`), and with numbers for its parameters (`Instance`)."""

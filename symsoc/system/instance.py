@@ -1,0 +1,78 @@
+"""A problem with a value for every parameter: what solvers work on."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import sympy as sp
+
+from symsoc.arrays import Array
+from symsoc.errors import ProblemError
+from symsoc.graph import nodes as g
+from symsoc.graph.nodes import Node
+from symsoc.model.model import Value
+from symsoc.system import checks, switches
+from symsoc.system.quantiles import quantile_table
+from symsoc.system.system import TIME, System
+from symsoc.system.values import Values
+
+
+class Instance:
+    def __init__(self, system: System, given: dict[sp.Symbol, Value]) -> None:
+        self.system, self.model = system, system.model
+        missing = [str(self.model.shown(symbol)) for symbol, value in given.items() if value is None]
+        if missing:
+            raise ProblemError(
+                f"No value is given for {', '.join(missing)}. Pass one: parameters={{{missing[0]}: ...}}."
+            )
+        self.values = Values(system, given)
+        self.horizon = self._number(system.horizon)
+        if not 0 < self.horizon < math.inf:
+            raise ProblemError(
+                f"`horizon` must be a positive number, or an expression in numeric parameters, but "
+                f"{self.model.shown(self.model.horizon)} gives {self.horizon:g}."
+            )
+        edges = [series.times for series in self.values.series.values()]
+        times = np.concatenate([np.linspace(0, self.horizon, 65), *edges])
+        self.probe_times = times[(times >= 0) & (times <= self.horizon)]
+        checks.check_parameters(self.values, self.horizon, self.probe_times)
+        checks.check_control_set(self.values, self.probe_times)
+
+    def _number(self, node: Node) -> float:
+        """The value of a node, or NaN if it varies with time."""
+        if node.op == "const":
+            return node.data
+        (baked,), data = self.values.bake([node], "set")
+        return math.nan if TIME in g.walk([baked]) else float(self.system.evaluator([baked])(set=data)[0])
+
+    @cached_property
+    def quantiles(self) -> Array:
+        numbers = {s: sp.Float(v) for s, v in zip(self.values.given, self.values.at(0.0), strict=True)}
+        tables = [quantile_table(d.distribution.xreplace(numbers), self.model.shown(d.symbol)) for d in self.model.draws]
+        return np.concatenate([*tables, [0.0]])
+
+    @cached_property
+    def breaks(self) -> Array:
+        """The times at which a coefficient may jump, and so the optimal control too."""
+        edges = [series.times for series in self.values.series.values() if series.kind == "step"]
+        return np.concatenate([*edges, switches.switching_times(self.values, self.system.timed, self.horizon)])
+
+    @cached_property
+    def projection(self) -> tuple[tuple[Node, ...], Array]:
+        """The projection of the inputs `point` at time `t`, and the data that it reads from the array `set`."""
+        point = g.variables("point", self.system.controls)
+        return self.values.bake(self.system.control_set.project(point), "set")
+
+    def project(self, times: Array, controls: Array) -> Array:
+        """The nearest points of the control set, for one row of controls at each time."""
+        if not self.model.has_control_set:
+            return controls
+        nodes, data = self.projection
+        return self.system.evaluator(nodes).table(len(times), t=[times], point=controls.T, set=data)
+
+    def require_solvable(self) -> None:
+        if not self._has_been_checked:
+            switches.require_no_jumps(self.values, self.horizon)
+            self._has_been_checked = True
+
+    _has_been_checked = False

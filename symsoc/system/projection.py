@@ -1,0 +1,153 @@
+"""The paper's P_N: the nearest point of the control set, as a graph that every solver, `control` and `export_c` share.
+
+A box is a clip. Anything more is Dykstra's algorithm, written as ascent on one constraint's multiplier at a time,
+with the box kept inside each step so that a simplex takes only a few sweeps.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from symsoc.graph import nodes as g
+from symsoc.graph.nodes import ZERO, Level, Node, where
+from symsoc.graph.routines import Projection
+
+_SETTLED = 4e-15
+_SWEEPS_A_PASS = Projection.most_sweeps // 2 - 1
+
+
+@dataclass(frozen=True)
+class Quadric:
+    """A polynomial in the controls that is zero (`equality`) or at most zero. `terms` is keyed as in `Terms`."""
+
+    terms: dict[tuple[int, ...], Node]
+    equality: bool
+
+    @property
+    def curved(self) -> bool:
+        return any(len(monomial) == 2 for monomial in self.terms)
+
+    @property
+    def members(self) -> list[int]:
+        return sorted({i for monomial in self.terms for i in monomial})
+
+    def monomials(self, u: Sequence[Node] | dict[int, Node]) -> list[Node]:
+        return [functools.reduce(g.multiply, (u[i] for i in m), c) for m, c in self.terms.items()]
+
+    def hessian(self, i: int, j: int) -> Node:
+        return self.terms.get((min(i, j), max(i, j)), ZERO) * (2 if i == j else 1)
+
+
+@dataclass(frozen=True)
+class ControlSet:
+    low: list[Node]
+    high: list[Node]
+    quadrics: list[Quadric]
+
+    @property
+    def coefficients(self) -> list[Node]:
+        return [*self.low, *self.high, *(c for quadric in self.quadrics for c in quadric.terms.values())]
+
+    def project(self, point: Sequence[Node]) -> list[Node]:
+        if not self.quadrics:
+            return [self._clip(i, value) for i, value in enumerate(point)]
+        routine, given = self._routine
+        return g.call(routine, [*point, *given])
+
+    def _clip(self, i: int, value: Node) -> Node:
+        if self.low[i].data != -math.inf:
+            value = g.at_least(value, self.low[i])
+        return value if self.high[i].data == math.inf else g.at_most(value, self.high[i])
+
+    @functools.cached_property
+    def _routine(self) -> tuple[Projection, list[Node]]:
+        sweep = self._sweep()
+        given = [node for node in g.walk(sweep, lambda n: n.level <= Level.TIME) if node.level == Level.TIME]
+        closed = g.substitute(sweep, dict(zip(given, g.variables("given", len(given)), strict=True)))
+        return Projection(len(self.low), tuple(closed)), given
+
+    def _sweep(self) -> list[Node]:
+        """One visit to each constraint. z is the point less all corrections but the box's, so that u = clip(z)."""
+        m = len(self.low)
+        sizes = [1 + (len(quadric.members) if quadric.curved else 0) for quadric in self.quadrics]
+        state = iter(g.variables("loop", 2 * m + sum(sizes) + 2))
+        u, z = [next(state) for _ in range(m)], [next(state) for _ in range(m)]
+        duals = [[next(state) for _ in range(size)] for size in sizes]
+        sweeps, polishing = state
+
+        z = [where(0, sweeps, old, fresh) for old, fresh in zip(z, u, strict=True)]
+        duals = [[where(0, sweeps, value, 0) for value in dual] for dual in duals]
+        moves: list[Node] = []
+        pushes: list[Node] = []
+        for quadric, dual in zip(self.quadrics, duals, strict=True):
+            visit = self._visit_ellipsoid if quadric.curved else self._visit_plane
+            dual[:], change, push = visit(quadric, z, dual)
+            for i, step in zip(quadric.members, change, strict=True):
+                z[i] = z[i] - step
+            moves += change
+            pushes += push
+
+        # A far point loses digits in z. So, once settled, start again from the result: that leaves it feasible.
+        settled = where(_SETTLED * _size([*z, *pushes]), _size(moves), where(sweeps, _SWEEPS_A_PASS, 0, 1), 1)
+        u = [self._clip(i, value) for i, value in enumerate(z)]
+        counters = [(1 - settled) * (sweeps + 1), g.at_least(polishing, settled), 1 - settled * polishing]
+        return [*u, *z, *(value for dual in duals for value in dual), *counters]
+
+    def _visit_plane(self, plane: Quadric, z: list[Node], dual: list[Node]) -> tuple[list[Node], ...]:
+        """The new multiplier, the change to z, and this constraint's whole correction."""
+        normal = [plane.terms[(i,)] for i in plane.members]
+        excess = g.total(plane.monomials([self._clip(i, value) for i, value in enumerate(z)]))
+        direction, gap = g.sign(excess), g.apply("fabs", excess)
+        # The excess is piecewise linear in the multiplier: coordinate i counts from when it enters the box.
+        entries = []
+        for i, a in zip(plane.members, normal, strict=True):
+            ends = [(z[i] - side[i]) * direction / a for side in (self.low, self.high)]
+            entries.append(where(0, where(*ends, ends[1], ends[0]), where(*ends, *ends), math.inf))
+        reach = gap / g.total(where(0, entry, 0, a * a) for entry, a in zip(entries, normal, strict=True))
+        safe = gap / g.total(where(entry, reach, a * a, 0) for entry, a in zip(entries, normal, strict=True))
+        clear = functools.reduce(g.at_most, (where(0, entry, entry, math.inf) for entry in entries), reach)
+        new = dual[0] + direction * g.at_least(safe, clear)
+        new = new if plane.equality else g.at_least(new, 0)
+        new = where(g.apply("fabs", new), math.inf, new, dual[0])
+        return [new], [(new - dual[0]) * a for a in normal], [new * a for a in normal]
+
+    def _visit_ellipsoid(self, quadric: Quadric, z: list[Node], dual: list[Node]) -> tuple[list[Node], ...]:
+        members, (multiplier, *push) = quadric.members, dual
+        point = [self._clip(i, z[i]) + p for i, p in zip(members, push, strict=True)]
+        linear = [quadric.terms.get((i,), ZERO) for i in members]
+        hessian = [[quadric.hessian(i, j) for j in members] for i in members]
+
+        def shrunk(multiplier: Node, vector: list[Node]) -> list[Node]:
+            rows = [[multiplier * h + float(i == j) for j, h in enumerate(row)] for i, row in enumerate(hessian)]
+            return _solve_definite(rows, vector)
+
+        def nearest(multiplier: Node) -> list[Node]:
+            return shrunk(multiplier, [y - multiplier * a for y, a in zip(point, linear, strict=True)])
+
+        for _ in range(2):  # Newton's method on the multiplier, which later sweeps continue
+            w = nearest(multiplier)
+            slope = [g.dot(row, w) + a for row, a in zip(hessian, linear, strict=True)]
+            excess = g.total(quadric.monomials(dict(zip(members, w, strict=True))))
+            multiplier = multiplier + excess / g.dot(slope, shrunk(multiplier, slope))
+            multiplier = where(0, multiplier, multiplier, 0)
+        new = [y - w for y, w in zip(point, nearest(multiplier), strict=True)]
+        return [multiplier, *new], [b - a for a, b in zip(push, new, strict=True)], new
+
+
+def _size(values: Sequence[Node]) -> Node:
+    return g.total(g.apply("fabs", value) for value in values)
+
+
+def _solve_definite(rows: list[list[Node]], vector: list[Node]) -> list[Node]:
+    """Gaussian elimination. Zeros drop out, so a diagonal matrix costs one division a row."""
+    rows = [[*row, value] for row, value in zip(rows, vector, strict=True)]
+    for i, pivot in enumerate(rows):
+        for row in rows[i + 1 :]:
+            if row[i] is not ZERO:
+                factor = row[i] / pivot[i]
+                row[i + 1 :] = [a - factor * b for a, b in zip(row[i + 1 :], pivot[i + 1 :], strict=True)]
+    solution: list[Node] = []
+    for i, row in reversed(list(enumerate(rows))):
+        solution.insert(0, (row[-1] - g.dot(row[i + 1 : -1], solution)) / row[i])
+    return solution

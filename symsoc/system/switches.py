@@ -1,0 +1,117 @@
+"""Finding where a formula switches branch: jumps in a state, which are refused, and jumps in time, which steps hit."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import sympy as sp
+
+from symsoc.arrays import Array
+from symsoc.errors import ProblemError
+from symsoc.graph import nodes as g
+from symsoc.graph.evaluation import Evaluator
+from symsoc.graph.nodes import Level, Node
+from symsoc.model.reading import brief
+from symsoc.system.values import Values
+
+_MAY_JUMP = (sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
+
+
+def _switches(roots: Sequence[Node], level: Level) -> list[Node]:
+    """Values that change exactly where a branch does."""
+    nodes = g.walk(roots)
+    found = [g.where(*n.args[:2], 1, 0) for n in nodes if n.op == "where"] + [n for n in nodes if n.data == "floor"]
+    return [node for node in dict.fromkeys(found) if node.level == level]
+
+
+def _bisect(branch: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+    """Narrows intervals, whose ends lie on different branches, to rounding."""
+    first = branch(low)
+    for _ in range(54):
+        middle = (low + high) / 2
+        same = np.all(branch(middle) == first, axis=1)
+        low, high = np.where(same, middle, low), np.where(same, high, middle)
+    return low, high
+
+
+def switching_times(values: Values, roots: Sequence[Node], horizon: float, law: Array | None = None) -> Array:
+    """The times at which the roots, functions of time and parameters, switch branch."""
+    baked, data = values.bake(roots, "set")
+    switches = _switches(baked, Level.TIME)
+    if not switches:
+        return np.empty(0)
+    evaluator = Evaluator(switches)
+
+    def branch(times: Array) -> Array:
+        return np.nan_to_num(evaluator.table(len(times), t=[times], set=data, law=law))
+
+    for points in (1 << 12, 1 << 16, 1 << 20):
+        times = np.linspace(0, horizon, points + 1)
+        changes = np.flatnonzero(np.any(np.diff(branch(times), axis=0), axis=1))
+        if len(changes) < points // 16:
+            break
+    return _bisect(branch, times[changes], times[changes + 1])[1]
+
+
+def require_no_jumps(values: Values, horizon: float) -> None:
+    """Refuses a jump in a state or control: its pathwise derivative is zero, so a solver would silently miss it.
+
+    Continuity is measured, since `x * Heaviside(x)` has no jump, and whether branches meet may hang on a parameter.
+    """
+    system = values.system
+    for argument, term in system.remember("suspects", lambda: _suspects(values)):
+        node = system.lower(term)
+        if jumps(values, node, horizon):
+            raise jump_refusal(argument, system.model.shown(term))
+
+
+def jump_refusal(argument: str, term: sp.Expr) -> ProblemError:
+    return ProblemError(
+        f"`{argument}` jumps as a state or control changes, in {brief(term)}. The gradient cannot see a jump, so the "
+        "answer would be wrong. Use a smooth form, such as (1 + tanh(x / width)) / 2 for a step or tanh(x / width) for "
+        "a sign; or a kink, such as Max(x, 0)."
+    )
+
+
+def may_jump(expr: sp.Expr) -> bool:
+    return expr.has(*_MAY_JUMP)
+
+
+def _suspects(values: Values) -> list[tuple[str, sp.Expr]]:
+    model = values.system.model
+    formulas = [("drift", e) for e in model.drift] + [("diffusion", e) for e in model.diffusion.values()]
+    formulas += [("running_cost", model.running_cost), ("terminal_cost", model.terminal_cost)]
+    formulas += [("Mean", mean.inner) for mean in model.means]
+    terms = [(name, sp.Add(*filter(may_jump, sp.Add.make_args(e)))) for name, e in formulas]
+    return [(name, term) for name, term in terms if _switches([values.system.lower(term)], Level.PATH)]
+
+
+def jumps(values: Values, node: Node, horizon: float, **arrays: Array) -> bool:
+    """Whether the value leaps where random segments, of all lengths and near every threshold, cross a switch."""
+    switches = _switches([node], Level.PATH)
+    leaves = [n for n in g.walk([node]) if n.op == "input" and n.level > Level.TIME]
+    if not switches:
+        return False
+    rng = np.random.default_rng(0)
+    count = 600
+    times = rng.uniform(0, horizon, count)
+    sizes = 10 ** rng.uniform(-9, 9, count) * 10 ** rng.uniform(-1, 1, (len(leaves), count))
+    sizes[:, : count // 3] = 10 ** rng.uniform(-1, 1, count // 3)
+    ends = sizes * rng.normal(size=(2, len(leaves), count))
+    ends[:, :, ::2] = np.abs(ends[:, :, ::2])
+    ends[0, :, ::4] = 0
+    named = dict(zip(leaves, g.variables("point", len(leaves)), strict=True))
+    evaluator = values.system.evaluator(g.substitute([node, *switches], named))
+    parameters = values.at(times)
+
+    def along(share: Array) -> Array:
+        point = ends[0] + share * (ends[1] - ends[0])
+        return evaluator.table(count, t=[times], parameter=parameters, point=point, **arrays)
+
+    zero, one = np.zeros(count), np.ones(count)
+    crossing = np.any(along(zero)[:, 1:] != along(one)[:, 1:], axis=1)
+    low, high = _bisect(lambda share: along(share)[:, 1:], zero, one)
+    with np.errstate(all="ignore"):
+        # Across a jump, the gap does not shrink with the interval. Across a kink or a root, it does.
+        near, far = (along(high + width)[:, 0] - along(low - width)[:, 0] for width in (1e-13, 1e-7))
+        size = np.abs(along(low)[:, 0]) + np.abs(along(high)[:, 0])
+        return bool(np.any(crossing & (np.abs(near) > 0.5 * np.abs(far)) & (np.abs(near) > 1e-9 * size)))

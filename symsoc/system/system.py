@@ -1,0 +1,87 @@
+"""The model's formulas as graphs. Parameter values play no part, so one System serves every solve of a problem."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import sympy as sp
+
+from symsoc.graph import nodes as g
+from symsoc.graph.evaluation import Evaluator
+from symsoc.graph.lowering import Lowering
+from symsoc.graph.nodes import Level, Node
+from symsoc.model.model import Model
+from symsoc.system.projection import ControlSet, Quadric
+
+TIME = g.variable("t", level=Level.TIME)
+T = TypeVar("T")
+
+
+class System:
+    """Graphs in the inputs `t`, `parameter`, `x`, `u` and `means`.
+
+    `x` holds the states, then each random draw that a parameter needs: those are states that never move, and that no
+    policy sees.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.states, self.controls, self.noises = len(model.states), len(model.controls), model.noises
+        random = {s: value for s, value in model.values.items() if s in model.random_parameters}
+        used = set().union(*(sp.sympify(value).free_symbols for value in random.values()))
+        hidden = [draw.symbol for draw in model.draws if draw.symbol in used]
+        self.x = g.variables("x", self.states + len(hidden))
+        self.u = g.variables("u", self.controls)
+        self.parameters = g.variables("parameter", len(model.values), Level.TIME)
+        self.means = g.variables("means", len(model.means), Level.SHARED)
+        self.draws = g.variables("draw", len(model.draws))
+
+        self.symbols: dict[sp.Basic, Node] = {model.time: TIME}
+        self.symbols |= zip([*model.states, *hidden], self.x, strict=True)
+        self.symbols |= zip(model.controls, self.u, strict=True)
+        self.symbols |= zip((mean.symbol for mean in model.means), self.means, strict=True)
+        self.symbols |= ((s, p) for s, p in zip(model.values, self.parameters, strict=True) if s not in random)
+        guarded = frozenset([*model.states, *(mean.symbol for mean in model.means)])
+        self.lower = Lowering(self.symbols, guarded, random)
+        drawn = dict(zip((draw.symbol for draw in model.draws), self.draws, strict=True))
+        lower, at_start = self.lower, Lowering(self.symbols | drawn, definitions=random)
+
+        self.horizon = lower(model.horizon)
+        self.initial = [at_start(e) for e in (*model.initial, *hidden)]
+        self.drift = [*map(lower, model.drift), *(g.ZERO for _ in hidden)]
+        self.diffusion = {index: lower(entry) for index, entry in model.diffusion.items()}
+        self.running_cost, self.terminal_cost = lower(model.running_cost), lower(model.terminal_cost)
+        self.inners = [lower(mean.inner) for mean in model.means]
+        self.excesses = [lower(constraint.excess) for constraint in model.constraints]
+        self.control_set = ControlSet(
+            low=[g.constant(-math.inf) if low is None else lower(low) for low, _ in model.bounds],
+            high=[g.constant(math.inf) if high is None else lower(high) for _, high in model.bounds],
+            quadrics=[Quadric({m: lower(c) for m, c in q.terms.items()}, q.equality) for q in model.control_set],
+        )
+        self._memory: dict[Hashable, Any] = {}
+
+    @property
+    def formulas(self) -> list[Node]:
+        """All that a path depends on."""
+        return [*self.drift, *self.diffusion.values(), self.running_cost, self.terminal_cost, *self.inners]
+
+    @cached_property
+    def timed(self) -> list[Node]:
+        """The largest parts of the problem that depend on time and parameters alone."""
+        roots = [*self.formulas, *self.excesses, *self.control_set.coefficients]
+        return [node for node in g.walk(roots, lambda n: n.level <= Level.TIME) if node.level == Level.TIME]
+
+    def at(self, formulas: Sequence[Node], x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
+        return g.substitute(formulas, dict(zip([*self.x, *self.u], [*x, *u], strict=True)))
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keeps symbolic work, so that a second solve does none."""
+        if key not in self._memory:
+            if len(self._memory) >= 256:
+                self._memory.clear()
+            self._memory[key] = compute()
+        return self._memory[key]
+
+    def evaluator(self, outputs: Sequence[Node]) -> Evaluator:
+        return self.remember(tuple(outputs), lambda: Evaluator(outputs))

@@ -1,0 +1,1 @@
+"""The Cython and C templates. They own the loops; a problem supplies only expressions."""
