@@ -50,6 +50,7 @@ FIELDS = [
     ("long long", "average_from", ""),
     ("double*", "history", "summed cost and squared change, for each `history_every` iterations"),
     ("long long", "history_every", ""),
+    ("long long", "cost_every", "a power of two: a single-path kernel may price only one iteration in so many"),
     ("double*", "previous", "the weights at the last entry of the history"),
     # The grid solver
     ("double*", "field", "Y and Z at each time and mesh point"),

@@ -38,12 +38,13 @@ class KernelSource:
     tape_rows: int  # in each step
     operations: int  # in a step of one path, roughly: a measure of work that does not depend on the machine
     uses_blas: bool
+    projects: bool  # whether it can project the weights
 
 
 def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
     blocks, shared = graphs.blocks, Shared(graphs.lanes)
     carried = len(blocks["start"].stores)
-    taped, kept_rows = _tape(blocks["forward"], blocks["backward"], graphs.lanes)
+    taped, kept_rows = _tape(blocks["forward"], blocks["backward"])
     bodies = {
         name: LaneWriter(block, shared, taped if name in ("forward", "backward") else {}, name == "forward").body()
         for name, block in blocks.items()
@@ -75,6 +76,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         records=graphs.purpose != "gradient",
         lanes=graphs.lanes,
         descends=graphs.descends,
+        at_once=graphs.descends and graphs.lanes == 1 and graphs.plain,
         sobol=graphs.lanes > 1 and not graphs.descends and graphs.purpose == "gradient",
         sizes={
             "STATES": system.states,
@@ -103,6 +105,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         tape_rows=carried + kept_rows,
         operations=sum(map(_operations, stepping)) + 10 * normals,
         uses_blas=network is not None,
+        projects=graphs.projection is not None,
     )
 
 
@@ -119,12 +122,9 @@ def _is_costly(node: Node) -> bool:
     return node.op in ("recip", "call", "gather", "search") or is_long_sum(node)
 
 
-def _tape(forward: Block, backward: Block, lanes: int) -> tuple[dict[Node, int], int]:
+def _tape(forward: Block, backward: Block) -> tuple[dict[Node, int], int]:
     """Rows for the costly values that the backward block needs again, and how many rows that takes."""
     computed = {node for node in g.walk(forward.roots, is_given) if not is_given(node) and _is_costly(node)}
-    if lanes == 1:  # one scalar call gives both the sine and the cosine
-        waves = [node.args[0] for node in computed if node.data in ("sin", "cos")]
-        computed |= {g.apply(name, angle) for angle in waves for name in ("sin", "cos")}
     taped, rows = {}, 0
     for node in g.walk(backward.roots, lambda node: is_given(node) or node in computed):
         if node in computed:

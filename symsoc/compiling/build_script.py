@@ -3,13 +3,20 @@
 Usage: build_script.py NAME OPTIONS, where OPTIONS is JSON for setuptools' Extension.
 """
 
+import gc
 import json
 import subprocess
 import sys
 
+# Collecting garbage, and tidying up at exit, take a fifth of a short run.
+_CYTHON = """import gc, os, sys
+gc.disable()
+from Cython.Compiler.Main import compile
+os._exit(min(compile(sys.argv[1]).num_errors, 1))"""
+
 
 def main(name: str, options: str) -> int:
-    cython = subprocess.Popen([sys.executable, "-m", "cython", f"{name}.pyx"])
+    cython = subprocess.Popen([sys.executable, "-c", _CYTHON, f"{name}.pyx"])
     from setuptools import Distribution, Extension  # a slow import, which can run beside Cython
 
     build = Distribution({"ext_modules": [Extension(name, [f"{name}.c"], **json.loads(options))]})
@@ -27,4 +34,5 @@ def main(name: str, options: str) -> int:
 
 
 if __name__ == "__main__":
+    gc.disable()
     sys.exit(main(*sys.argv[1:]))

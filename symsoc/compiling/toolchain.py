@@ -13,7 +13,7 @@ from pathlib import Path
 
 import Cython
 
-_ONE_ARGUMENT = "exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc".split()
+_ONE_ARGUMENT = "exp log tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc".split()
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,9 @@ def _unix_flags(clang: bool, native: bool, vector_functions: list[str]) -> list[
         flags += ["-march=native", "-mprefer-vector-width=512"] if on_x86 else ["-mcpu=native"]
     if clang:
         return [*flags, "-ffp-contract=fast", *["-fveclib=libmvec"] * bool(vector_functions and on_x86)]
-    # GCC would unroll a loop over 16 lanes before vectorising it, and then call libm one lane at a time.
-    return [*flags, "--param=max-completely-peel-times=8", *(f"-DVECTOR_{name}" for name in vector_functions)]
+    # GCC would unroll a loop over 16 lanes before vectorising it, and turn short copies into library calls.
+    flags += ["--param=max-completely-peel-times=8", "-fno-tree-loop-distribute-patterns", "-funroll-loops"]
+    return [*flags, *(f"-DVECTOR_{name}" for name in vector_functions)]
 
 
 def _vector_functions() -> list[str]:

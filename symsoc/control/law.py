@@ -1,13 +1,14 @@
 """The policy seam: how a control follows from time, the states and a row of weights."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.graph import nodes as g
 from symsoc.graph.nodes import Level, Node
+from symsoc.graph.routines import Network
 
 # Where, in the array `weights`, the row for the present time starts.
 ROW = g.variable("row", level=Level.TIME)
@@ -29,11 +30,27 @@ class Law:
     def feedback(self) -> bool:
         return bool(g.inputs_of(self.raw, "x"))
 
+    @property
+    def plain(self) -> bool:
+        """Whether a row is simply the control."""
+        return self.holds_controls and not self.feedback
+
 
 def weight(offset: int) -> Node:
     return g.gather("weights", ROW, offset)
 
 
+@cache
 def plain_values(controls: int) -> Law:
     """The law whose row is the control itself."""
     return Law(tuple(map(weight, range(controls))), controls, holds_controls=True)
+
+
+@cache
+def affine_map(states: int, controls: int) -> Law:
+    """K x + k, from a row that lists each control's gains and then its constant."""
+    x, width = g.variables("x", states), controls * (states + 1)
+    if width > 48:  # large enough for a matrix product
+        return Law(tuple(g.call(Network((states, controls)), [ROW, *x])), width)
+    rows = [[weight(i * (states + 1) + j) for j in range(states + 1)] for i in range(controls)]
+    return Law(tuple(g.dot(row, [*x, g.ONE]) for row in rows), width)

@@ -38,9 +38,9 @@ def path_kernel(
 
     def graphs() -> PathGraphs:
         lanes = 1 if single else _lanes(system, law)
-        return PathBuilder(system, law.raw, law.holds_controls, purpose).build(scheme, lanes, descends)
+        return PathBuilder(system, law, purpose).build(scheme, lanes, descends)
 
-    return make_kernel(system, (scheme, law.raw, single, descends, purpose), graphs)
+    return make_kernel(system, (scheme, law.raw, law.holds_controls, single, descends, purpose), graphs)
 
 
 def _lanes(system: System, law: Law) -> int:

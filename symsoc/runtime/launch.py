@@ -34,7 +34,7 @@ class Call:
         self.job = layout.Job()
         self.fields: dict[str, Any] = {}
         self.signals = np.zeros(64, np.int64)
-        self._address = ctypes.addressof(self.job)
+        self.address = ctypes.addressof(self.job)
         self._scratch = np.empty(0)
         self.job.signals = self.signals.ctypes.data
 
@@ -52,14 +52,14 @@ class Call:
 
         Threads are started anew each time: there is no pool that a fork could leave broken.
         """
-        size = self.library["scratch_size"](self._address, 0)
+        size = self.library["scratch_size"](self.address, 0)
         if len(self._scratch) < threads * size:
             limits.require_memory(threads * size, f"{self.job.steps:,} steps of this model", "Use fewer steps or threads.")
             self._scratch = aligned(threads * size)
             self.job.scratch = self._scratch.ctypes.data
         self.job.scratch_size, self.job.threads = size, threads
         self.signals[:] = 0
-        function = functools.partial(self.library[entry], self._address)
+        function = functools.partial(self.library[entry], self.address)
         if threads == 1 and brief and not self.uses_blas:
             function(0)
             return

@@ -90,13 +90,13 @@ class Paths:
     def prepare(self, weights: Array, noise: Noise, sets: int = 1, spare: int = 0) -> Array:
         """Points the job at the weights and the noise. Returns room for `sets` of sums, and for `spare` more shares."""
         job = self.call.job
-        if noise is not self._noise or job.weights_size != weights.size:
+        if noise is not self._noise:
             self._noise = noise
             size = -(-(1 + weights.size + self.means.size) // 8) * 8
             blocks = noise.paths * job.steps if job.from_mesh else -(-noise.paths // self.source.lanes)
-            affordable = min(blocks, _MOST_SHARES, self.work(noise.paths) / max(_WORK_A_SHARE, 200 * size), 4e6 / size)
+            affordable = min(blocks, _MOST_SHARES, self.work(noise.paths) / max(_WORK_A_SHARE, 200 * size), max(4e6 / size, 2))
             fields = noise_fields(noise, self.source, self.grid, self.instance.system.noises)
-            shares = max(1 << max(int(affordable).bit_length() - 1, 0), fields["replicates"], 2 * (affordable < 2 <= blocks and size > 2e6))
+            shares = max(1 << max(int(affordable).bit_length() - 1, 0), fields["replicates"])
             self.call.set(**fields, shares=shares, first_share=0, last_share=shares, sums_size=size, weights_size=weights.size)
         needed = (sets * job.shares + spare) * job.sums_size
         if len(self._sums) < needed:
@@ -128,6 +128,15 @@ class Paths:
         end = 1 + weights.size
         means = sums[:, end : end + self.means.size].reshape(groups, *self.means.shape)
         return Sums(sums[:, 0], sums[:, 1:end].reshape(groups, *weights.shape), means)
+
+    def project(self, weights: Array) -> Array:
+        """P_N of weights that are controls, a row a step. Other weights are free."""
+        if not self.source.projects:
+            return weights
+        weights = weights.copy()
+        self.call.set(weights=weights, weights_size=weights.size)
+        self.call.library["project_weights"](self.call.address, 0)
+        return weights
 
     def states(self, weights: Array, noise: Noise) -> Array:
         """Each path's states: (paths, steps + 1, states)."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from symsoc.control.law import ROW
+from symsoc.control.law import ROW, Law
 from symsoc.graph import nodes as g
 from symsoc.graph.adjoint import Adjoints, gradient, pull_back
 from symsoc.graph.block import Block, Store, Tally, stores
@@ -33,19 +33,17 @@ class PathGraphs:
     blocks: dict[str, Block]
     projection: list[Node] | None  # of the inputs `point`, if P_N applies to the weights
     descends: bool  # whether the kernel holds the iteration loop; if not, it can draw Sobol points
+    plain: bool  # whether a step's weights are simply its control
     purpose: Purpose = "gradient"
     template: str = "paths"
     settings: dict[str, Any] = field(default_factory=dict)  # further constants for the template
 
 
 class PathBuilder:
-    def __init__(self, system: System, raw: Sequence[Node], holds_controls: bool, purpose: Purpose = "gradient") -> None:
-        self.system, self.holds_controls, self.purpose = system, holds_controls, purpose
-        self._raw_in_any_row = raw
-        self.raw = g.substitute(raw, {ROW: ZERO})  # the kernel points `weights` at the step's row
-        # Weights that are the controls themselves are feasible already.
-        plain = holds_controls and not g.inputs_of(raw, "x")
-        self._project = list if plain else system.control_set.project
+    def __init__(self, system: System, law: Law, purpose: Purpose = "gradient") -> None:
+        self.system, self.law, self.purpose = system, law, purpose
+        self.raw = g.substitute(law.raw, {ROW: ZERO})  # the kernel points `weights` at the step's row
+        self._project = list if law.plain else system.control_set.project  # plain weights are feasible already
         self.u = self._project(self.raw)
         self.held = g.variables("x", len(system.x) + system.controls)[len(system.x) :] if purpose == "hold" else []
         self.x = [*system.x, *self.held]
@@ -75,8 +73,8 @@ class PathBuilder:
             "finish": Block([Store("cost", 0, system.terminal_cost, add=True), *stores("y", terminal)], tallies),
             "backward": Block(stores("y", earlier), gradient_tallies(adjoints), adjoints.effects),
         }
-        projection = self.projection() if descends else None
-        return PathGraphs(scheme.name, lanes, scheme.when, move.order, blocks, projection, descends, self.purpose)
+        projection = self.projection() if descends or self.law.plain else None
+        return PathGraphs(scheme.name, lanes, scheme.when, move.order, blocks, projection, descends, self.law.plain, self.purpose)
 
     def start(self) -> Block:
         system = self.system
@@ -85,7 +83,7 @@ class PathBuilder:
         return Block(stores("x", [*initial, *(ZERO for _ in self.held)]))
 
     def projection(self) -> list[Node] | None:
-        if not (self.holds_controls and self.system.model.has_control_set):
+        if not (self.law.holds_controls and self.system.model.has_control_set):
             return None
         return self.system.control_set.project(g.variables("point", self.system.controls))
 
@@ -94,7 +92,7 @@ class PathBuilder:
 
     def _sampled_control(self) -> list[Node]:
         """The control at the start of the step, whose weights lie at ROW."""
-        sampled = retimed(self.system, self._project(self._raw_in_any_row), "start")
+        sampled = retimed(self.system, self._project(self.law.raw), "start")
         return [g.where(0, FRESH, new, old) for new, old in zip(sampled, self.held, strict=True)] if self.held else sampled
 
     def _means_at(self, site: str) -> list[int]:

@@ -12,13 +12,15 @@ from symsoc.graph import nodes as g
 from symsoc.graph.nodes import Node
 from symsoc.model.model import Value
 from symsoc.system import checks, switches
-from symsoc.system.quantiles import quantile_table
+from symsoc.system.memory import Remembering
+from symsoc.system.quantiles import PIECES, quantile_table
 from symsoc.system.system import TIME, System
 from symsoc.system.values import Values
 
 
-class Instance:
+class Instance(Remembering):
     def __init__(self, system: System, given: dict[sp.Symbol, Value]) -> None:
+        super().__init__()
         self.system, self.model = system, system.model
         missing = [str(self.model.shown(symbol)) for symbol, value in given.items() if value is None]
         if missing:
@@ -47,6 +49,8 @@ class Instance:
 
     @cached_property
     def quantiles(self) -> Array:
+        if not self.model.draws:
+            return np.zeros(1)
         numbers = {s: sp.Float(v) for s, v in zip(self.values.given, self.values.at(0.0), strict=True)}
         tables = [quantile_table(d.distribution.xreplace(numbers), self.model.shown(d.symbol)) for d in self.model.draws]
         return np.concatenate([*tables, [0.0]])
@@ -70,9 +74,15 @@ class Instance:
         nodes, data = self.projection
         return self.system.evaluator(nodes).table(len(times), t=[times], point=controls.T, set=data)
 
-    def require_solvable(self) -> None:
-        if not self._has_been_checked:
-            switches.require_no_jumps(self.values, self.horizon)
-            self._has_been_checked = True
+    @cached_property
+    def typical_start(self) -> Array:
+        """The initial states, with each random draw at its median."""
+        tables = self.quantiles[:-1].reshape(-1, 3, PIECES)
+        medians = [values[np.searchsorted(knots, 0.0, side="right") - 1] for knots, values, _ in tables]
+        start = self.values.table(self.system.initial, np.zeros(1), draw=medians)[0]
+        for i in np.flatnonzero(~np.isfinite(start[: self.system.states]))[:1]:
+            raise ProblemError(f"`initial` gives {self.model.shown(self.model.states[i])} the value {start[i]}.")
+        return start
 
-    _has_been_checked = False
+    def require_no_jumps(self) -> None:
+        self.remember("no jumps", lambda: switches.require_no_jumps(self.values, self.horizon))

@@ -64,7 +64,7 @@ def require_no_jumps(values: Values, horizon: float) -> None:
             raise jump_refusal(argument, system.model.shown(term))
 
 
-def jump_refusal(argument: str, term: sp.Expr) -> ProblemError:
+def jump_refusal(argument: str, term: object) -> ProblemError:
     return ProblemError(
         f"`{argument}` jumps as a state or control changes, in {brief(term)}. The gradient cannot see a jump, so the "
         "answer would be wrong. Use a smooth form, such as (1 + tanh(x / width)) / 2 for a step or tanh(x / width) for "
@@ -72,16 +72,12 @@ def jump_refusal(argument: str, term: sp.Expr) -> ProblemError:
     )
 
 
-def may_jump(expr: sp.Expr) -> bool:
-    return expr.has(*_MAY_JUMP)
-
-
 def _suspects(values: Values) -> list[tuple[str, sp.Expr]]:
     model = values.system.model
     formulas = [("drift", e) for e in model.drift] + [("diffusion", e) for e in model.diffusion.values()]
     formulas += [("running_cost", model.running_cost), ("terminal_cost", model.terminal_cost)]
     formulas += [("Mean", mean.inner) for mean in model.means]
-    terms = [(name, sp.Add(*filter(may_jump, sp.Add.make_args(e)))) for name, e in formulas]
+    terms = [(name, sp.Add(*(a for a in sp.Add.make_args(e) if a.has(*_MAY_JUMP)))) for name, e in formulas]
     return [(name, term) for name, term in terms if _switches([values.system.lower(term)], Level.PATH)]
 
 

@@ -12,13 +12,13 @@ from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.lowering import Lowering
 from symsoc.graph.nodes import Level, Node
 from symsoc.model.model import Model
+from symsoc.system.memory import Remembering
 from symsoc.system.projection import ControlSet, Quadric
 
 TIME = g.variable("t", level=Level.TIME)
-T = TypeVar("T")
 
 
-class System:
+class System(Remembering):
     """Graphs in the inputs `t`, `parameter`, `x`, `u` and `means`.
 
     `x` holds the states, then each random draw that a parameter needs: those are states that never move, and that no
@@ -26,6 +26,7 @@ class System:
     """
 
     def __init__(self, model: Model) -> None:
+        super().__init__()
         self.model = model
         self.states, self.controls, self.noises = len(model.states), len(model.controls), model.noises
         random = {s: value for s, value in model.values.items() if s in model.random_parameters}
@@ -59,7 +60,6 @@ class System:
             high=[g.constant(math.inf) if high is None else lower(high) for _, high in model.bounds],
             quadrics=[Quadric({m: lower(c) for m, c in q.terms.items()}, q.equality) for q in model.control_set],
         )
-        self._memory: dict[Hashable, Any] = {}
 
     @property
     def formulas(self) -> list[Node]:
@@ -72,16 +72,12 @@ class System:
         roots = [*self.formulas, *self.excesses, *self.control_set.coefficients]
         return [node for node in g.walk(roots, lambda n: n.level <= Level.TIME) if node.level == Level.TIME]
 
+    @cached_property
+    def constraints_vary(self) -> bool:
+        return any(node.level == Level.TIME for node in g.walk(self.excesses))
+
     def at(self, formulas: Sequence[Node], x: Sequence[Node], u: Sequence[Node]) -> list[Node]:
         return g.substitute(formulas, dict(zip([*self.x, *self.u], [*x, *u], strict=True)))
-
-    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Keeps symbolic work, so that a second solve does none."""
-        if key not in self._memory:
-            if len(self._memory) >= 256:
-                self._memory.clear()
-            self._memory[key] = compute()
-        return self._memory[key]
 
     def evaluator(self, outputs: Sequence[Node]) -> Evaluator:
         return self.remember(tuple(outputs), lambda: Evaluator(outputs))

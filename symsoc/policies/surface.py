@@ -1,0 +1,170 @@
+"""u(t, x) on a mesh, as in the paper's Example 3."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symsoc import limits
+from symsoc.arrays import Array
+from symsoc.control.law import ROW, Law
+from symsoc.control.mesh import Mesh, corners, interpolate
+from symsoc.errors import ProblemError
+from symsoc.graph import nodes as g
+from symsoc.graph.evaluation import Evaluator
+from symsoc.model import reading
+from symsoc.policies.policy import Control, Family, Metric, Policy, Spread
+from symsoc.system.instance import Instance
+
+# By the number of states: points a side for a single solve, and the most that refinement reaches.
+_USUAL_POINTS = {1: 41, 2: 15, 3: 7}
+_MOST_POINTS = {1: 257, 2: 65, 3: 17}
+
+
+@dataclass(frozen=True)
+class Surface(Policy):
+    """Feedback u(t, x) on a mesh, for up to 3 states: multilinear between points, and extended linearly beyond them.
+
+    points: mesh points along each state: one number, a list, or a dict by state. None: chosen for you.
+    domain: state → (low, high). States that are left out follow the paths.
+    """
+
+    points: Any = None
+    domain: Any = None
+
+    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
+        states = instance.system.states
+        require_few_states(states, self.points, "Surface", "Use policy=Affine() or policy=Neural().")
+        if self.points is not None:
+            shape = read_points(instance, self.points)
+            coarser = detail == 0  # a fixed mesh is compared with one half as fine, to estimate its error
+            shape = tuple(max((n + 1) // 2, 2) for n in shape) if coarser else shape
+        else:
+            shape = (_USUAL_POINTS[states] if detail is None else 2 ** (detail + 1) + 1,) * states
+        limits.require_memory(
+            100 * math.prod(shape) * instance.system.controls, f"A mesh of {math.prod(shape):,} points", "Use fewer `points`."
+        )
+        mesh = choose_mesh(instance, spread, shape, self.domain, wide=detail is None)
+        family = MeshValues(mesh, instance.system.controls, spread)
+        family.refinable = detail == 0 or (self.points is None and shape[0] < _MOST_POINTS[states])
+        return family
+
+
+def require_few_states(states: int, points: Any, name: str, fix: str) -> None:
+    if states > limits.MESH_STATES:
+        side = points if isinstance(points, int) else 50
+        raise ProblemError(
+            f"{name} handles up to {limits.MESH_STATES} states, and this problem has {states}: a mesh of {side} points "
+            f"a side would hold {side}**{states}, about 1e{states * math.log10(side):.0f}, points. {fix}"
+        )
+
+
+def _by_state(instance: Instance, given: dict[Any, Any], argument: str) -> dict[int, Any]:
+    own = [instance.model.shown(x) for x in instance.model.states]
+    for key in given.keys() - set(own):
+        raise ProblemError(f"`{argument}` names {key}, which is not one of the states {own}.")
+    return {own.index(key): value for key, value in given.items()}
+
+
+def read_points(instance: Instance, given: Any) -> tuple[int, ...]:
+    states = instance.system.states
+    if hasattr(given, "items"):
+        counts = [count for _, count in sorted(_by_state(instance, dict(given), "points").items())]
+    else:
+        counts = reading.flat(given, "points")
+        counts *= states if len(counts) == 1 else 1
+    if len(counts) != states:
+        raise ProblemError(f"`points` needs one number, or one for each of the {states} states, not {given}.")
+    return tuple(reading.count(count, "points", least=2) for count in counts)
+
+
+def choose_mesh(instance: Instance, spread: Spread, shape: tuple[int, ...], domain: Any, wide: bool) -> Mesh:
+    """A `wide` mesh leaves a margin around the paths, for solvers that work at every mesh point."""
+    low, high = np.quantile(spread.states, [0, 1] if wide else [0.001, 0.999], axis=0)
+    low, high = low.min(axis=0), high.max(axis=0)
+    margin = np.maximum((high - low) * (0.25 if wide else 0.02), 0.1 * spread.width)
+    # A state that keeps its sign, such as a wealth, may mean nothing beyond zero.
+    low = np.where(low > 0, np.maximum(low - margin, low / 2), low - margin)
+    high = np.where(high < 0, np.minimum(high + margin, high / 2), high + margin)
+    if domain is not None and not hasattr(domain, "items") and len(shape) == 1:
+        domain = {instance.model.shown(instance.model.states[0]): domain}
+    for i, pair in _by_state(instance, reading.mapping(domain, "domain", "{x: (-1, 1)}"), "domain").items():
+        low[i], high[i] = (reading.number(end, "domain") for end in reading.vector(pair, "domain", 2, "ends"))
+        if low[i] >= high[i]:
+            raise ProblemError(f"`domain` must give (low, high) with low < high, not {pair}.")
+    return Mesh(low, high, shape)
+
+
+@functools.cache
+def _mesh_law(states: int, controls: int) -> tuple[g.Node, ...]:
+    return tuple(interpolate("weights", ROW, controls, g.variables("x", states)))
+
+
+@functools.cache
+def _cell_finder(states: int) -> Evaluator:
+    points, fractions = corners(g.variables("x", states))
+    return Evaluator([*points, *fractions])
+
+
+class MeshValues(Family):
+    mesh: Mesh
+
+    def __init__(self, mesh: Mesh, controls: int, spread: Spread) -> None:
+        self.mesh, self.controls, self.spread = mesh, controls, spread
+        self.law = Law(_mesh_law(len(mesh.shape), controls), mesh.size * controls, mesh.geometry, holds_controls=True)
+        self.groups = np.tile(np.arange(controls), mesh.size)
+
+    def fit(self, control: Control, times: Array) -> Array:
+        points = self.mesh.points
+        return control(times.repeat(len(points)), np.tile(points, (len(times), 1))).reshape(len(times), -1)
+
+    def metric(self, knots: Array, rows: Array, paths: int) -> Metric:
+        states = len(self.mesh.shape)
+        visits = []
+        for x in self.spread.near(knots):
+            x = x[:: 1 + len(x) // 4096]
+            found = _cell_finder(states).table(len(x), x=x.T, law=self.law.data)
+            weights = np.ones((len(x), 1))
+            for fraction in found[:, -states:].T:
+                weights = (weights[:, :, None] * np.abs([1 - fraction, fraction]).T[:, None]).reshape(len(x), -1)
+            visits.append(np.bincount(found[:, :-states].astype(int).ravel(), weights.ravel(), self.mesh.size) / len(x))
+        return _Visits(np.array(visits), self.mesh.shape, smoothing=30 / max(paths, 3000))
+
+
+class _Visits(Metric):
+    """The share of the paths near each mesh point, with a penalty on bending that fades as the sample grows.
+
+    Without it, a point that three paths reach would be fitted to their luck.
+    """
+
+    def __init__(self, visits: Array, shape: tuple[int, ...], smoothing: float) -> None:
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        def differences(*orders: int) -> Any:
+            factors = [sparse.csr_matrix(np.diff(np.eye(n), order, axis=0)) for n, order in zip(shape, orders, strict=True)]
+            matrix = functools.reduce(sparse.kron, factors)
+            return matrix.T @ matrix
+
+        axes = np.eye(len(shape), dtype=int)
+        bending = smoothing * sum(differences(*(a + b)) for a in axes for b in axes)
+        tilting = 1e-2 * smoothing * sum(differences(*a) for a in axes)  # for paths that stay on one line
+        each = sparse.identity(len(visits))
+        self._visits = visits.reshape(-1, 1)
+        self._bending = sparse.kron(each, bending).tocsr()
+        whole = self._bending + sparse.kron(each, tilting) + sparse.diags(visits.ravel())
+        self._factors = splu(whole.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+
+    def _by_point(self, rows: Array) -> Array:
+        return rows.reshape(len(self._visits), -1)
+
+    def apply(self, rows: Array) -> Array:
+        return (self._visits * self._by_point(rows)).reshape(rows.shape)
+
+    def solve(self, rows: Array) -> Array:
+        return self._factors.solve(self._by_point(rows)).reshape(rows.shape)
+
+    def roughness(self, rows: Array) -> Array:
+        return (self._bending @ self._by_point(rows)).reshape(rows.shape)

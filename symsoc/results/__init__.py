@@ -1,0 +1,1 @@
+"""The Solution, and what can be done with it."""
