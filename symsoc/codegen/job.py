@@ -56,7 +56,10 @@ FIELDS = [
     ("double*", "field", "Y and Z at each time and mesh point"),
     ("long long", "field_stride", ""),
     ("long long", "samples", "for each conditional expectation"),
-    ("double*", "nodes", "quadrature nodes, then their weights; or NULL to sample"),
+    ("double*", "masses", "the weight of each sample"),
+    ("double*", "nodes", "the samples' normals; or NULL to draw them"),
+    ("long long", "nodes_stride", "from one step's to the next"),
+    ("double*", "drawn", "room for each thread to draw them"),
     ("long long", "first_step", "the sweep runs down to this step"),
     ("long long", "last_step", ""),
     # Threads

@@ -77,7 +77,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         lanes=graphs.lanes,
         descends=graphs.descends,
         at_once=graphs.descends and graphs.lanes == 1 and graphs.plain,
-        sobol=graphs.lanes > 1 and not graphs.descends and graphs.purpose == "gradient",
+        sobol=graphs.lanes > 1 and graphs.purpose == "gradient" and (not graphs.descends or graphs.template == "grid"),
         sizes={
             "STATES": system.states,
             "CONTROLS": system.controls,

@@ -51,7 +51,7 @@ class Ansatz(Policy):
 
 
 class _Rule(Family):
-    scheduled = False
+    scheduled = groups_are_controls = False
 
     def __init__(self, law: Law, starting: dict[Any, float], spread: Spread, instance: Instance) -> None:
         self.law, self.starting, self.spread, self.system = law, starting, spread, instance.system

@@ -77,6 +77,7 @@ class Family(ABC):
 
     law: Law
     groups: Array  # for each weight in a row, the group that shares its curvature: as a rule, its control
+    groups_are_controls: bool = True
     scheduled: bool = True  # a row for each time, rather than one for all
     mesh: Mesh | None = None  # if the weights are the controls at mesh points
     refinable: bool = False  # whether a higher `detail` gives a richer family

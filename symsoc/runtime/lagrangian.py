@@ -45,6 +45,7 @@ class Lagrangian:
         system, grid = paths.instance.system, paths.grid
         self.constraints = system.model.constraints
         self.count = len(system.means)
+        self.frozen = False  # keep the means and prices as they stand, and run only the gradient's pass
         shape = (grid.steps + 1, len(self.constraints))
         self.multipliers = np.zeros(shape) if duals is None else duals.on(grid.times)
         self.penalties = np.zeros(shape[1]) if duals is None else duals.penalties.copy()
@@ -64,7 +65,7 @@ class Lagrangian:
         return Duals(self.paths.grid.times, self.multipliers.copy(), self.penalties.copy())
 
     def __call__(self, rows: Array, noise: Noise, backward: bool = True) -> Point:
-        if not self.count:
+        if not self.count or self.frozen:
             sums = self.paths.sample(rows, noise, backward)
             cost = float(sums.cost.sum()) / len(sums.cost)
             return Point(cost, _average(sums.gradient), cost, sums, self._no_excess)

@@ -36,7 +36,7 @@ def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: i
     """The Job's fields for this noise, with `brownian` Brownian motions."""
     fields = {"seed": noise.key, "paths": noise.paths, "iteration": noise.iteration, "supplied": None, "replicates": 0}
     if noise.supplied is not None:
-        fields["supplied"] = _in_blocks(noise.supplied, source.lanes)
+        fields["supplied"] = in_blocks(noise.supplied, source.lanes)
     elif noise.replicates and source.lanes > 1:
         layout = (source.draws, source.normals, min(brownian, source.normals))
         dimensions, rows, angles = _bridge(grid.base.tobytes(), grid.halvings, *layout)
@@ -54,11 +54,14 @@ def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: i
     return fields
 
 
-def _in_blocks(normals: Array, lanes: int) -> Array:
+def in_blocks(normals: Array, lanes: int) -> Array:
+    """Normals (sets, paths, rows) as a kernel reads them: block by block, row by row, lane by lane."""
     iterations, paths, rows = normals.shape
-    padded = np.pad(normals, [(0, 0), (0, -paths % lanes), (0, 0)]).reshape(-1, lanes, rows)
-    blocks = padded.transpose(0, 2, 1).reshape(len(padded), rows * lanes)
-    return np.pad(blocks, [(0, 0), (0, rows * lanes % 2)])
+    count = -(-paths // lanes)
+    filled = normals[:, np.minimum(np.arange(count * lanes), paths - 1)].reshape(iterations * count, lanes, rows)
+    blocks = np.zeros((len(filled), rows * lanes + rows * lanes % 2))
+    blocks[:, : rows * lanes] = filled.transpose(0, 2, 1).reshape(len(filled), -1)
+    return blocks
 
 
 @functools.cache

@@ -32,7 +32,7 @@ class PathGraphs:
     order: int
     blocks: dict[str, Block]
     projection: list[Node] | None  # of the inputs `point`, if P_N applies to the weights
-    descends: bool  # whether the kernel holds the iteration loop; if not, it can draw Sobol points
+    descends: bool  # whether the kernel holds the iteration loop
     plain: bool  # whether a step's weights are simply its control
     purpose: Purpose = "gradient"
     template: str = "paths"

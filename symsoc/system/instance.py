@@ -75,6 +75,18 @@ class Instance(Remembering):
         return self.system.evaluator(nodes).table(len(times), t=[times], point=controls.T, set=data)
 
     @cached_property
+    def spans(self) -> Array:
+        """How wide the control set is along each control: infinite where it is open."""
+        count, control_set = self.system.controls, self.system.control_set
+        if not control_set.quadrics:
+            low, high = (self.values.table(side, self.probe_times) for side in (control_set.low, control_set.high))
+            return (high - low).max(axis=0)
+        far = 1e12
+        ends = self.project(np.full(2 * count, self.horizon / 2), np.vstack([np.eye(count), -np.eye(count)]) * far)
+        spans = ends[:count].diagonal() - ends[count:].diagonal()
+        return np.where(spans < 1e-3 * far, spans, np.inf)
+
+    @cached_property
     def typical_start(self) -> Array:
         """The initial states, with each random draw at its median."""
         tables = self.quantiles[:-1].reshape(-1, 3, PIECES)

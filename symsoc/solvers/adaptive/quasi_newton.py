@@ -1,0 +1,151 @@
+"""Projected L-BFGS with a preconditioner.
+
+SciPy's L-BFGS-B does not serve here: it takes no preconditioner and no set but a box, stops at a NaN rather than
+stepping back, and does not say how far the minimum still is.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.runtime.lagrangian import Point
+
+_MEMORY = 40
+
+
+class Unbounded(Exception):
+    """The objective falls without end along the weights in `args[0]`."""
+
+
+class Minimum(NamedTuple):
+    weights: Array
+    point: Point
+    remaining: float  # an estimate of the distance to the true minimum, relative to the size of the control
+
+
+class QuasiNewton:
+    """`newton` is the preconditioner, `norm` the size of a change of weights in the control, `size` that of the control.
+
+    `curved`: the set is more than a box, so the iteration works on the projected gradient itself.
+    """
+
+    def __init__(
+        self,
+        newton: Callable[[Array], Array],
+        project: Callable[[Array], Array],
+        norm: Callable[[Array], float],
+        size: Callable[[Array], float],
+        curved: bool,
+    ) -> None:
+        self.newton, self.project, self.norm, self.size, self.curved = newton, project, norm, size, curved
+        self.pairs: list[tuple[Array, Array, float]] = []  # step, change of gradient, and their curvature ratio
+
+    def minimise(
+        self,
+        function: Callable[[Array], Point],
+        x: Array,
+        point: Point,
+        accuracy: float,
+        most: int,
+        report: Callable[[Array, Point, float], None] | None = None,
+    ) -> Minimum:
+        first_size, recent = 0.0, []
+        slope, plain, free = self._residual(x, point.gradient)
+        for iteration in range(most + 1):
+            direction = -self.inverse(slope, free) if self.pairs else plain
+            size = self.size(x)
+            # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.
+            remaining = max(self.norm(direction), self.norm(plain)) / size
+            stalled = len(recent) >= 12 and sum(recent[-12:]) < accuracy / 30
+            if (remaining <= accuracy and (iteration or not remaining)) or stalled or iteration == most:
+                break
+            found = self._search(function, x, point, direction)
+            if found is None and self.pairs:
+                self.pairs.clear()
+                found = self._search(function, x, point, plain)
+            if found is None:
+                break
+            step, earlier, (x, point) = found[0] - x, slope, found
+            slope, plain, free = self._residual(x, point.gradient)
+            self._learn(step, slope - earlier)
+            recent.append(self.norm(step) / self.size(x))
+            first_size = first_size or self.norm(x)
+            if self.norm(x) > 1e24 * first_size > 0 or point.value < -1e150:
+                raise Unbounded(x)
+            if report:
+                report(x, point, recent[-1])
+        return Minimum(x, point, remaining)
+
+    def _residual(self, x: Array, gradient: Array) -> tuple[Array, Array, Array | None]:
+        """The slope to drive to zero, the projected preconditioned step, and which weights are off their bounds."""
+        step = -self.newton(gradient)
+        wanted = x + step
+        allowed = self.project(wanted)
+        if allowed is wanted:
+            return gradient, step, None
+        if self.curved:
+            return (x - allowed) / self.newton(np.ones_like(x)), allowed - x, None
+        free = (allowed != x) | (allowed == wanted)
+        return gradient, allowed - x, None if free.all() else free
+
+    def free_weights(self, x: Array, gradient: Array) -> Array | None:
+        return self._residual(x, gradient)[2]
+
+    def _learn(self, step: Array, change: Array) -> None:
+        product, scale = np.vdot(step, change), np.vdot(change, self.newton(change))
+        if product > 0 and scale > 0:
+            self.pairs = [*self.pairs[1 - _MEMORY :], (step.ravel(), change.ravel(), product / scale)]
+
+    def inverse(self, slope: Array, free: Array | None, least_scale: float = 0.0) -> Array:
+        """The inverse Hessian, on the free weights, times the slope: L-BFGS in its compact form."""
+        slope = slope if free is None else slope * free
+        if not self.pairs:
+            return self.newton(slope)
+        steps, changes = (np.array([pair[i] for pair in self.pairs]) for i in (0, 1))
+        if free is not None:
+            whole = (steps * changes).sum(axis=1)
+            steps, changes = steps * free.ravel(), changes * free.ravel()
+            useful = (steps * changes).sum(axis=1) > 0.05 * whole
+            steps, changes = steps[useful], changes[useful]
+        scale = max(*(pair[2] for pair in self.pairs[-4:]), least_scale)
+        products = steps @ changes.T
+        triangle = np.linalg.inv(np.triu(products))
+        alpha = triangle @ (steps @ slope.ravel())
+        rest = scale * self.newton(slope - (alpha @ changes).reshape(slope.shape))
+        return rest + ((products.diagonal() * alpha - changes @ rest.ravel()) @ triangle @ steps).reshape(slope.shape)
+
+    def _search(
+        self, function: Callable[[Array], Point], x: Array, point: Point, direction: Array
+    ) -> tuple[Array, Point] | None:
+        """Along the projected ray: back from a rise or a NaN, and on while the fall stays steep."""
+        length, best, lowest, shortened = 1.0, None, point.value, False
+        rounding = 2e-14 * abs(point.value)
+        for _ in range(45):
+            candidate = self.project(x + length * direction)
+            step = candidate - x
+            promised = np.vdot(point.gradient, step)
+            if not promised < 0:
+                if best or not step.any() or length < 1e-6 or not np.isfinite(promised):
+                    return best
+                length, shortened = length / 8, True
+                continue
+            there = function(candidate)
+            still = np.vdot(there.gradient, step)
+            fall = there.value - point.value
+            # When the fall is lost in rounding, the slopes at both ends still measure it.
+            fall = (promised + still) / 2 if abs(fall) <= rounding else fall
+            if fall <= 1e-4 * promised and np.isfinite(still) and there.value <= lowest + rounding:
+                if best and np.array_equal(candidate, best[0]):
+                    return best
+                best, lowest = (candidate, there), there.value
+                if still > 0.8 * promised or shortened or lowest < -1e150:
+                    return best
+                length *= 4
+            elif best:
+                return best
+            else:
+                guess = promised / (2 * (promised - fall)) if np.isfinite(fall + still) else 0.1
+                length, shortened = length * min(max(guess, 0.02), 0.5), True
+        return best

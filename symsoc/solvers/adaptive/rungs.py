@@ -1,0 +1,77 @@
+"""Making trials at each level of refinement, and finding a grid on which the paths are stable."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.control.law import Law
+from symsoc.policies.policy import Spread
+from symsoc.runtime.divergence import divergence
+from symsoc.runtime.kernel import Kernel
+from symsoc.runtime.lagrangian import Duals
+from symsoc.runtime.noise import Noise
+from symsoc.runtime.paths import Paths
+from symsoc.solvers.solver import Request
+from symsoc.solvers.starting import first_weights, resting_spread, scout
+from symsoc.solvers.trial import Trial
+from symsoc.system.time_grid import TimeGrid, resolving_steps
+
+FEWEST_STEPS = 8
+MOST_STIFF_STEPS = 1 << 16
+
+
+class Rungs:
+    def __init__(self, request: Request, kernel: Callable[[Request, Law], Kernel]) -> None:
+        self.request, self._kernel = request, kernel
+        instance = request.instance
+        steps = request.steps or instance.remember("steps", lambda: resolving_steps(instance, FEWEST_STEPS))
+        self.grid = TimeGrid.over(instance.horizon, steps, instance.breaks, exactly=bool(request.steps))
+        knots = min(steps // 2, 8) if request.steps else steps // 4
+        self._knots = TimeGrid.over(instance.horizon, max(knots, 1), instance.breaks)
+        self.spread = resting_spread(instance)
+        _ = kernel(request, request.family(self.spread, 0).law).library  # compile now, outside any time limit
+
+    def trial(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
+        """With the steps halved `level` times. A feedback varies smoothly in time, on fewer knots than steps."""
+        request = self.request
+        family = request.family(spread or self.spread, detail)
+        kernel = self._kernel(request, family.law)
+        paths = Paths(kernel, request.instance, self.grid.halved(level), family.law, request.resources)
+        return Trial(family, paths, self._knot_times(level) if request.policy.feedback else None, duals)
+
+    def _knot_times(self, level: int) -> Array:
+        knots = self._knots.halved(level)
+        return np.sort(np.concatenate([knots.times, knots.times[knots.breaks[1:-1] << level]]))
+
+    def refine(self) -> bool:
+        """Halves the steps of every level, if that is allowed."""
+        if self.request.steps or self.grid.steps >= MOST_STIFF_STEPS:
+            return False
+        self.grid = self.grid.halved()
+        return True
+
+    def stabilise(self, noise: Noise, detail: int | None) -> None:
+        """Refines until the paths under the starting control no longer blow up, then looks at where they go."""
+
+        def sizes(level: int) -> Array:
+            trial = self.trial(level, detail)
+            point = trial(first_weights(self.request, trial), noise)
+            with np.errstate(all="ignore"):
+                return np.array([abs(point.value), np.abs(point.gradient).sum()]) + 1e-300
+
+        coarse = sizes(0)
+        for _ in range(20):
+            fine = coarse if self.request.steps else sizes(1)
+            with np.errstate(all="ignore"):
+                # A gradient that is zero but for rounding may differ by any factor, so the cost must differ too.
+                gap = np.abs(np.log10(fine / coarse))
+            if np.all(np.isfinite(gap)) and not (gap[0] > 2 or (gap[1] > 2 and coarse[0] < 1e-290)):
+                break
+            if not self.refine():
+                trial = self.trial(0, detail)
+                what = f"The paths diverge from the start, on {self.grid.steps:,} steps"
+                advice = "Use more `steps`, or leave them to be chosen." if self.request.steps else ""
+                raise divergence(trial.paths, trial.rows(first_weights(self.request, trial)), noise, what, advice)
+            coarse = fine
+        self.spread = scout(self.request, lambda spread: self.trial(0, detail, spread=spread))

@@ -1,0 +1,52 @@
+"""The `Adaptive` solver's settings."""
+
+import contextlib
+from dataclasses import dataclass
+
+from symsoc.control.law import Law
+from symsoc.errors import ProblemError
+from symsoc.model import reading
+from symsoc.results.outcome import Outcome
+from symsoc.runtime.kernel import Kernel, path_kernel
+from symsoc.runtime.launch import single_threaded_blas
+from symsoc.schemes.second_order import SECOND_ORDER
+from symsoc.solvers.adaptive.budget import Budget
+from symsoc.solvers.adaptive.ladder import Ladder
+from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.solvers.adaptive.training import Training
+from symsoc.solvers.solver import Request, Solver
+
+# The default amounts of work, in operations on one lane. A core does some 4e10 a second.
+_OPEN_LOOP_WORK = 1e12
+_FEEDBACK_WORK = 2.5e12
+
+
+@dataclass(frozen=True)
+class Adaptive(Solver):
+    """Chooses steps, paths and step sizes, and stops at the tolerance.
+
+    tolerance: for an open-loop control, its relative L2 error. For feedback, the share of the gain that may be left;
+    except for a network, the control's error along the paths must also be within ten times the tolerance.
+    time_limit: seconds, for all but compiling. It replaces the default limit on work.
+    """
+
+    tolerance: float = 1e-3
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tolerance", reading.positive(self.tolerance, "tolerance"))
+        if self.tolerance >= 1:
+            raise ProblemError(f"`tolerance` is a relative error, so it must be below 1, not {self.tolerance:g}.")
+        if self.time_limit is not None:
+            object.__setattr__(self, "time_limit", reading.positive(self.time_limit, "time_limit"))
+
+    def kernel(self, request: Request, law: Law) -> Kernel:
+        return path_kernel(request.instance.system, SECOND_ORDER, law, single=not request.instance.model.is_random)
+
+    def run(self, request: Request) -> Outcome:
+        rungs = Rungs(request, self.kernel)
+        feedback = request.policy.feedback
+        with single_threaded_blas() if feedback else contextlib.nullcontext():
+            budget = Budget(_FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK, self.time_limit)
+            method = Training if request.family(rungs.spread, 0).stochastic else Ladder
+            return method(rungs, self.tolerance, budget).run()

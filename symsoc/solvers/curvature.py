@@ -1,0 +1,98 @@
+"""The objective's curvature in each control, measured. It sets every step size, so that none depends on units.
+
+A change that alternates in sign from one time to the next hardly moves the states. The gradient's response to it is
+the Hamiltonian's own curvature H_uu, which is the floor of the spectrum and a good preconditioner.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.runtime.lagrangian import Point
+from symsoc.runtime.noise import Noise
+from symsoc.solvers.trial import Trial
+
+
+@dataclass(frozen=True)
+class Curvature:
+    values: Array  # for each weight, per unit of time
+    units: Array  # for each group: a change that is large for this problem; 0 if the group has no effect
+
+    def steps(self, trial: Trial) -> Array:
+        """The factor on each weight's gradient that makes a Newton step."""
+        return 1 / (self.values * trial.mass[:, None])
+
+
+def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, pointwise: bool = False) -> Curvature:
+    """`pointwise`: each weight has a gradient of its own, as when paths start from every mesh point."""
+    family = trial.family
+    values, units = np.zeros(weights.shape), np.zeros(family.groups.max() + 1)
+    signs = 1.0 - 2 * (np.arange(len(weights)) % 2)[:, None]
+    spans = _spans(trial, len(units))
+    offsets = family.offsets
+    with np.errstate(all="ignore"):
+        for group in np.unique(family.groups[offsets]):
+            members = family.groups == group
+            moved = members & offsets
+            size = np.abs(weights[:, moved]).max()
+            change, response = _respond(trial, weights, noise, point, signs * moved, moved, size or min(spans[group], 1))
+            slope = np.abs(point.gradient[:, moved]) / trial.mass[:, None]
+            if pointwise:
+                found = np.abs(response / change) / trial.mass[:, None]
+            else:
+                found = np.abs((change * response).sum(axis=1) / (change * change).mean(axis=1) / trial.mass)[:, None]
+                slope = slope.sum(axis=1)
+            found[~np.isfinite(found)] = 0
+            found[1:-1] = np.maximum(found[1:-1], (found[2:] + found[:-2]) / 8)
+            # Where the control enters linearly, a Newton step should cross its range, or go well beyond its size.
+            reach = 10 * spans[group] if np.isfinite(spans[group]) else 1e6 * max(size, np.abs(change).max())
+            typical = found.sum() / found.size
+            floor = max(1e-4 * typical, np.nan_to_num(slope.max() / reach) if typical * reach < slope.max() else 0)
+            values[:, members] = np.maximum(found, floor)
+            if floor:
+                typical = max(typical, floor)
+                unit = np.sqrt(2 * abs(point.value) / (typical * trial.mass.sum())) or slope.max() / typical or size or 1
+                units[group] = min(unit, spans[group])
+    known = values > 0
+    if not known.all():
+        # A group with no effect takes the others' curvature. One with no offsets holds pure numbers, for which a
+        # change of 1 is like a change of a unit in the others.
+        others = values * units[family.groups] ** 2 if family.stochastic else values
+        values[~known] = others[known].mean() if known.any() else 1
+    if family.law.holds_controls and trial.paths.instance.model.control_set:
+        # The projection is Euclidean, so controls that a constraint couples must share their step size.
+        shaped = values.reshape(len(values), -1, len(units))
+        shaped[:] = shaped.max(axis=2, keepdims=True)
+    return Curvature(values, units)
+
+
+def _spans(trial: Trial, groups: int) -> Array:
+    """The width of each control's range, if the groups are the controls."""
+    instance = trial.paths.instance
+    if not trial.family.groups_are_controls:
+        return np.full(groups, np.inf)
+    return np.append(instance.spans, np.full(groups - len(instance.spans), np.inf))
+
+
+def _respond(
+    trial: Trial, weights: Array, noise: Noise, point: Point, direction: Array, moved: Array, size: float
+) -> tuple[Array, Array]:
+    """A small change along the direction and the gradient's response, at a size that rounding does not swamp."""
+    amplitude, base = 1e-3 * size, np.abs(point.gradient[:, moved]).max()
+    change = response = np.zeros((len(weights), moved.sum()))
+    trend = 0
+    for _ in range(7):
+        ends = [trial.project(weights + side * amplitude * direction) for side in (1, -1)]
+        up, down = (trial(end, noise).gradient[:, moved] for end in ends)
+        largest = np.abs(up - down).max()
+        if np.isfinite(largest):
+            change, response = (ends[0] - ends[1])[:, moved], up - down
+        if not np.isfinite(largest) or (largest > 1e6 * base > 0 and not weights[:, moved].any()):
+            wanted = -1
+        else:
+            wanted = int(largest < 1e-9 * base and np.abs(change).max() > amplitude / 2)
+        if wanted in (0, -trend):
+            break
+        trend, amplitude = wanted, amplitude * 1e3**wanted
+    return change, response

@@ -1,0 +1,181 @@
+"""The paper's grid solver."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.control.law import Law
+from symsoc.control.mesh import Mesh
+from symsoc.errors import ProblemError
+from symsoc.model import reading
+from symsoc.policies.open_loop import OpenLoop
+from symsoc.policies.policy import Control, Spread
+from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_points, require_few_states
+from symsoc.results.outcome import History, Outcome
+from symsoc.runtime.kernel import Kernel, make_kernel
+from symsoc.runtime.mesh_paths import MeshPaths
+from symsoc.runtime.noise import TRAINING, Noise, stream
+from symsoc.schemes.grid import LANES, grid_graphs
+from symsoc.solvers import fixed_point
+from symsoc.solvers.descent import Descent
+from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
+from symsoc.solvers.starting import first_weights, scout
+from symsoc.solvers.trial import Trial
+from symsoc.system.time_grid import TimeGrid
+
+# Points a side on 50 steps, by the number of states. Interpolation errors add up, so more steps get more points.
+_USUAL_POINTS = {1: 201, 2: 41, 3: 15}
+_MOST_ITERATIONS = 2000
+_MOST_MESHES = 6
+
+
+@dataclass(frozen=True)
+class Grid(Solver):
+    """The scheme (3.21) with the iteration (3.24), for 1 to 3 states, on 50 steps unless `solve` is given `steps`.
+
+    points: L, the mesh points along each state.  samples: M, or None for Gauss-Hermite quadrature.  paths: Q.
+    iterations, rate: K and r. With None, they are found: the iteration stops when it has converged.
+    domain: state → (low, high). States that are left out follow the paths.
+    """
+
+    points: Any = None
+    samples: Any = None
+    paths: Any = 1000
+    iterations: Any = None
+    rate: Any = None
+    domain: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "paths", reading.count(self.paths, "paths"))
+        for name, read in (("samples", reading.count), ("iterations", reading.count), ("rate", reading.positive)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, read(getattr(self, name), name))
+
+    def kernel(self, request: Request, law: Law) -> Kernel:
+        instance = request.instance
+        self._require_suitable(request)
+        return make_kernel(instance.system, ("grid", law.raw), lambda: grid_graphs(instance.system, law))
+
+    def _require_suitable(self, request: Request) -> None:
+        model = request.instance.model
+        require_few_states(len(model.states), self.points, "Grid", "Use Adaptive() or SGD(...), which need no mesh.")
+        if not isinstance(request.policy, (OpenLoop, Surface)):
+            raise ProblemError(
+                f"Grid takes OpenLoop() or Surface(), not {type(request.policy).__name__}. Affine, Ansatz and Neural go "
+                "with Adaptive() or SGD(...)."
+            )
+        if model.means or model.random_parameters:
+            what = "a Mean, or a constraint on a state" if model.means else "random parameters"
+            raise ProblemError(f"Grid cannot take {what}: Y and Z are then no functions of (t, x). Use Adaptive() or SGD(...).")
+
+    def _setting(self, request: Request, name: str) -> Any:
+        own, other = getattr(self, name), getattr(request.policy, name, None)
+        if own is not None and other is not None:
+            raise ProblemError(f"`{name}` is given to both Grid and Surface, which share one mesh. Give it to one of them.")
+        return other if own is None else own
+
+    def run(self, request: Request, supplied: tuple[Array, Array] | None = None) -> Outcome:
+        """`supplied`: normals for the paths (K, Q, N * k) and for the samples (K * N, M, k), in place of the kernel's."""
+        self._require_suitable(request)
+        meshing = _Meshing(self, request, self._setting(request, "points"), self._setting(request, "domain"))
+        if self.rate is None:
+            return meshing.settle(self.samples, self.iterations)
+        if not meshing.is_fixed:  # the mesh must cover the whole way from the start to the answer
+            start = meshing.mesh
+            meshing.settle(None, None)
+            meshing.mesh = Mesh(np.minimum(start.low, meshing.mesh.low), np.maximum(start.high, meshing.mesh.high), start.shape)
+        return self._iterate(request, meshing.trial(self.samples), supplied)
+
+    def _iterate(self, request: Request, trial: Trial, supplied: tuple[Array, Array] | None) -> Outcome:
+        """(3.24) as the paper has it: a constant rate, and fresh samples in every iteration."""
+        paths = trial.paths
+        assert isinstance(paths, MeshPaths)
+        noise = Noise(stream(request.seed, TRAINING), self.paths, supplied=None if supplied is None else supplied[0])
+        if supplied is not None:
+            paths.supply(supplied[1], np.full(self.samples, 1 / self.samples), each_step=True)
+        scales = 1 / (trial.mass[:, None] * (1 if request.policy.feedback else self.paths))
+        most = self.iterations or 50 * _MOST_ITERATIONS
+        descent = Descent(request, trial, first_weights(request, trial), noise, scales, most, most)
+        converged, last = None, np.zeros(1)
+        while descent.done < most and not converged:
+            before = descent.weights.copy()
+            descent.advance(self.iterations or min(max(2 * descent.done, 16), descent.done + 512, most), self.rate)
+            if self.iterations is None:  # done when it stands still, or only wanders with the noise
+                move = descent.weights - before
+                still = np.linalg.norm(move) <= fixed_point.TOLERANCE * np.linalg.norm(descent.weights)
+                converged, last = bool(still or np.sum(move * last) < 0 < np.linalg.norm(last) - np.linalg.norm(move) / 2), move
+        descent.require_settled()
+        return descent.outcome(converged=converged, adjoint=paths.adjoint(), shortfall=_shortfall(converged, most))
+
+
+def _shortfall(converged: bool | None, most: int) -> str:
+    return f"The grid iteration had not converged after {most:,} iterations." if converged is False else ""
+
+
+class _Meshing:
+    """Solves on a mesh that follows the paths, as the control changes them."""
+
+    def __init__(self, solver: Grid, request: Request, points: Any, domain: Any) -> None:
+        self.solver, self.request, self.domain = solver, request, domain
+        instance, states = request.instance, request.instance.system.states
+        self.grid = TimeGrid.over(instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps))
+        usual = int((_USUAL_POINTS[states] - 1) * max(self.grid.steps / USUAL_STEPS, 0.25) ** (0.5 / states)) + 1
+        self.shape = (usual,) * states if points is None else read_points(instance, points)
+        self.is_fixed = domain is not None and (not hasattr(domain, "items") or len(domain) == states)
+        paths = -(-solver.paths // LANES) * LANES if instance.model.is_random else 1
+        self.noise = Noise(stream(request.seed, TRAINING), paths, replicates=int(paths > 1))
+        self.spread = scout(request, self._trial_for)
+        trial = self._trial_for(self.spread)
+        if not self.is_fixed and not request.policy.feedback:
+            self._trial_for(trial.spread(first_weights(request, trial), self.noise))
+
+    def _trial_for(self, spread: Spread) -> Trial:
+        self.spread, self.mesh = spread, choose_mesh(self.request.instance, spread, self.shape, self.domain, wide=True)
+        return self.trial(None)
+
+    def trial(self, samples: int | None) -> Trial:
+        request, instance = self.request, self.request.instance
+        on_surface = request.policy.feedback
+        family = MeshValues(self.mesh, instance.system.controls, self.spread) if on_surface else request.family(self.spread)
+        kernel = self.solver.kernel(request, family.law)
+        return Trial(family, MeshPaths(kernel, instance, self.grid, family.law, request.resources.threads, self.mesh, samples))
+
+    def settle(self, samples: int | None, iterations: int | None) -> Outcome:
+        request, entries = self.request, []
+        control: Control | None = None
+
+        def report(weights: Array, cost: float, change: float) -> None:
+            request.best = lambda: Outcome(trial.controller(weights.copy()), self.grid.times, History.thinned(entries), False)
+            request.progress.show(change if request.policy.feedback else len(entries) / (len(entries) + 20))
+            if not request.policy.feedback:
+                entries.append((len(entries) + 1, cost, change))
+
+        for attempt in range(_MOST_MESHES):
+            trial = self.trial(samples)
+            start = first_weights(request, trial) if control is None else trial.project(trial.family.fit(control, trial.times))
+            with np.errstate(all="ignore"):
+                if request.policy.feedback:
+                    weights, converged = fixed_point.settle_surface(trial, start, self.noise, iterations or 100, report)
+                    change = np.linalg.norm(weights - start) / max(float(np.linalg.norm(weights)), 1e-300)
+                    entries.append((attempt + 1, trial(weights, self.noise).cost, change))
+                else:
+                    seed = None if request.guess or attempt else request.seed
+                    weights, converged = fixed_point.settle_open_loop(trial, start, self.noise, iterations or _MOST_ITERATIONS, seed, report)
+            control = controller = trial.controller(weights)
+            if self.is_fixed or self._covers(trial.spread(weights, self.noise)):
+                break
+        assert isinstance(trial.paths, MeshPaths)
+        outcome = Outcome(controller, self.grid.times, History.thinned(entries), converged, adjoint=trial.paths.adjoint())
+        return dataclasses.replace(outcome, shortfall=_shortfall(converged, iterations or _MOST_ITERATIONS))
+
+    def _covers(self, spread: Spread) -> bool:
+        """Whether the mesh suits these paths. If not, it is replaced by one that does."""
+        old, new = self.mesh, choose_mesh(self.request.instance, spread, self.shape, self.domain, wide=True)
+        width = new.high - new.low
+        if np.all((old.low <= new.low + 0.1 * width) & (old.high >= new.high - 0.1 * width) & (old.high - old.low < 3 * width)):
+            return True
+        self.spread, self.mesh = spread, new
+        return False

@@ -1,0 +1,33 @@
+"""Scaling the constraints on means against the cost, so that no penalty depends on units."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.runtime.noise import Noise
+from symsoc.solvers.trial import Trial
+
+
+def compliances(trial: Trial, weights: Array, noise: Noise, newton: Callable[[Array], Array]) -> Array:
+    """How far each constraint's excess gives way under a unit multiplier. Its reciprocal is a natural penalty."""
+    objective = trial.objective
+    kept = objective.multipliers.copy(), objective.penalties.copy()
+    objective.multipliers[:], objective.penalties[:] = 0, 0
+    base = trial(weights, noise).gradient
+    found = np.zeros(len(objective.constraints))
+    for j in range(len(found)):
+        for multiplier in (1.0, 1e9, 1e18):  # until the constraint's gradient stands out of the cost's rounding
+            objective.multipliers[:, j] = multiplier
+            slope = trial(weights, noise).gradient - base
+            if np.abs(slope).max() > 1e-9 * np.abs(base).max():
+                break
+        objective.multipliers[:, j] = 0
+        found[j] = np.vdot(slope, newton(slope)) / multiplier**2
+    objective.multipliers[:], objective.penalties[:] = kept
+    return np.nan_to_num(found)
+
+
+def natural_penalties(compliance: Array) -> Array:
+    """Zero for a constraint that does not respond yet."""
+    return np.divide(1, compliance, out=np.zeros_like(compliance), where=compliance > 1e-300)

@@ -1,0 +1,162 @@
+"""The paper's stochastic gradient descent."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symsoc import limits
+from symsoc.arrays import Array
+from symsoc.control.law import Law
+from symsoc.errors import SolveError
+from symsoc.model import reading
+from symsoc.policies.policy import Spread
+from symsoc.results.outcome import Outcome
+from symsoc.runtime.divergence import divergence
+from symsoc.runtime.kernel import Kernel, path_kernel
+from symsoc.runtime.noise import CHOICES, PILOT, TRAINING, Noise, stream
+from symsoc.runtime.paths import Paths
+from symsoc.schemes.euler import EULER
+from symsoc.schemes.paper import PAPER
+from symsoc.solvers.curvature import measure_curvature
+from symsoc.solvers.descent import Descent
+from symsoc.solvers.penalties import compliances, natural_penalties
+from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
+from symsoc.solvers.starting import first_weights, scout
+from symsoc.solvers.trial import Trial
+from symsoc.system.time_grid import TimeGrid
+
+_ROUNDS = 400  # in which means and multipliers are brought up to date
+_RETRIES = 4  # at a tenth of the rate, if a rate that we chose diverges
+
+
+@dataclass(frozen=True)
+class SGD(Solver):
+    """The scheme (3.33)-(3.35), averaged over `batch` paths, on 50 steps unless `solve` is given `steps`.
+
+    rate: a number, for a constant rate and the last iterate; a function of the iteration, which counts from 0; or
+    None, for a rate that is measured from the problem, decays, and averages the second half of the iterates.
+    On a Surface, an iteration is `batch` samples from every mesh point.
+    """
+
+    iterations: Any
+    rate: float | Callable[[Any], Any] | None = None
+    batch: Any = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "iterations", reading.count(self.iterations, "iterations"))
+        object.__setattr__(self, "batch", reading.count(self.batch, "batch"))
+        limits.require_at_most(self.iterations * self.batch, 10**14, "paths in all", "Use fewer `iterations`.")
+        if self.rate is not None and not callable(self.rate):
+            object.__setattr__(self, "rate", reading.positive(self.rate, "rate"))
+
+    def kernel(self, request: Request, law: Law) -> Kernel:
+        system = request.instance.system
+        # The paper's adjoint has no term for the policy's own slope, nor for means.
+        scheme = PAPER if law.holds_controls and not system.means else EULER
+        on_mesh = law.holds_controls and law.feedback
+        return path_kernel(system, scheme, law, single=self.batch == 1 and not on_mesh, descends=True)
+
+    def run(self, request: Request, supplied: Array | None = None) -> Outcome:
+        """`supplied`: normals to use in place of the kernel's own, (iterations, batch, steps * noises)."""
+        instance = request.instance
+        grid = TimeGrid.over(instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps))
+
+        def make_trial(spread: Spread) -> Trial:
+            family = request.family(spread)
+            return Trial(family, Paths(self.kernel(request, family.law), instance, grid, family.law, request.resources))
+
+        trial = make_trial(scout(request, make_trial))
+        weights = first_weights(request, trial)
+        noise = Noise(stream(request.seed, TRAINING), self.batch, supplied=supplied)
+        tuning = _Tuning(request, trial, weights, self.batch) if self.rate is None or instance.system.means else None
+        if self.rate is not None:
+            scales = 1 / (self.batch * trial.mass[:, None]) if trial.family.scheduled else np.array(1 / self.batch)
+            descent = Descent(request, trial, weights, noise, scales, self.iterations, self.iterations)
+            return self._descend(descent, tuning, self.rate, 0.0)
+        assert tuning
+        for attempt in range(_RETRIES + 1):
+            descent = Descent(request, trial, weights, noise, tuning.scales / self.batch, self.iterations, self.iterations // 2)
+            try:
+                rate = tuning.rate / 10**attempt
+                return self._descend(descent, tuning, rate, rate / 30)
+            except SolveError:
+                if attempt == _RETRIES:
+                    raise
+        raise AssertionError
+
+    def _descend(self, descent: Descent, tuning: "_Tuning | None", rate: Any, decay: float) -> Outcome:
+        trial = descent.trial
+        objective, mesh = trial.objective, trial.family.mesh
+        rounds = min(_ROUNDS, self.iterations) if objective.count else 1
+        if tuning and objective.count:
+            objective.multipliers[:], objective.penalties[:] = 0, tuning.penalties
+            tuning.measure_means(descent.weights)
+        for number in range(1, rounds + 1):
+            if mesh:
+                trial.paths.use_mesh(mesh, start_there=True)
+            descent.advance(self.iterations * number // rounds, rate, decay)
+            if tuning and number < rounds:
+                tuning.follow_means(descent.weights, number, self.iterations * self.batch // rounds)
+        descent.require_settled()
+        return descent.outcome()
+
+
+class _Tuning:
+    """Step sizes and penalties, measured on a pilot sample at the starting weights."""
+
+    def __init__(self, request: Request, trial: Trial, weights: Array, batch: int) -> None:
+        self.trial, mesh, random = trial, trial.family.mesh, request.instance.model.is_random
+        self.noise = noise = Noise(stream(request.seed, PILOT, 1), 512 if random else 1)
+        point = trial(weights, noise)
+        if not np.isfinite(point.value + point.gradient.sum()):
+            raise divergence(trial.paths, weights, noise, "The first iteration diverged", "Use more `steps`, or a `guess`.")
+        self.penalties = np.zeros(0)
+        if trial.objective.constraints:
+            steps = measure_curvature(trial, weights, noise, point).steps(trial)
+            metric = trial.family.metric(trial.times, weights, noise.paths)
+            self.penalties = natural_penalties(compliances(trial, weights, noise, lambda g: steps * metric.solve(g))) / 2
+        if mesh:
+            trial.paths.use_mesh(mesh, start_there=True)
+            noise = dataclasses.replace(noise, paths=16 if random else 1)
+
+        trial.objective.frozen = True  # as the descent sees it
+        point = trial(weights, noise)._replace(value=point.value)
+        curvature = measure_curvature(trial, weights, noise, point, pointwise=bool(mesh))
+        self.scales = curvature.steps(trial) / trial.family.sizes**2
+        units = np.where(curvature.units > 0, curvature.units, 1)[trial.family.groups] / trial.family.sizes
+        self.rate = 0.7 / self._largest_eigenvalue(request, weights, noise, units)
+        # Noise should shake the weights by only a small part of a unit.
+        few = [trial(weights, Noise(noise.key, 1, iteration=1000 + i)).gradient for i in range(16 * random)]
+        shake = np.mean(np.var(np.array(few) * self.scales / units, axis=0)) / batch if few else 0
+        self.rate = min(self.rate, 0.005 / shake) if shake > 0 else self.rate
+        trial.objective.frozen = False
+
+    def _largest_eigenvalue(self, request: Request, weights: Array, noise: Noise, units: Array) -> float:
+        """Of the scaled Hessian, by power iteration on differences of gradients."""
+        root = np.sqrt(self.scales)
+        base = self.trial(weights, noise).gradient
+        vector = 1 + np.random.default_rng(stream(request.seed, CHOICES)).normal(size=weights.shape)
+        largest = 1.0
+        for _ in range(6):
+            size = 1e-4 / np.abs(vector * root / units).max()
+            moved = self.trial.project(weights + size * vector * root)
+            vector, change = root * (self.trial(moved, noise).gradient - base), np.linalg.norm((moved - weights) / root)
+            if not (change > 0 and 0 < np.linalg.norm(vector) < np.inf):
+                break
+            largest = max(largest, float(np.linalg.norm(vector) / change))
+        return largest
+
+    def measure_means(self, weights: Array) -> None:
+        self.trial.paths.call.set(from_mesh=False)
+        self.trial(weights, self.noise, backward=False)
+
+    def follow_means(self, weights: Array, number: int, effort: int) -> None:
+        """Means come from paths of their own: a batch's own mean would bias its gradient."""
+        paths = self.trial.paths
+        paths.call.set(from_mesh=False)
+        count = max(effort // 4, 1024) if self.noise.paths > 1 else 1
+        sums = paths.sample(weights, Noise(self.noise.key, count, iteration=number), backward=False)
+        self.trial.objective.follow(sums, pace=1.0, ascent=0.3)
