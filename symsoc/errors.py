@@ -19,3 +19,7 @@ class SolveError(SymsocError):
 
 class ConvergenceWarning(UserWarning):
     """The tolerance was not met. The Solution holds the best control found, with its true error bounds."""
+
+
+class NoOptimumError(ProblemError, SolveError):
+    """A linear-quadratic problem has no minimum: a fault in its statement that shows only when it is solved."""

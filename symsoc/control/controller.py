@@ -7,6 +7,7 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.law import ROW, Law
+from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.nodes import Node
@@ -49,6 +50,13 @@ class Controller:
     @property
     def arrays(self) -> dict[str, Array]:
         return {"weights": self.rows.ravel(), "law": self.law.data, "set": self.set_data, "knots": self.knots}
+
+    def require_sizes(self, states: int, controls: int) -> None:
+        if self.controls != controls or (self.law.feedback and self.states != states):
+            raise ProblemError(
+                f"The Solution is for {self.states} states and {self.controls} controls, but the problem has {states} "
+                f"and {controls}. Use a Solution of a problem of the same size."
+            )
 
     def projected(self, raw: tuple[Node, ...] | list[Node]) -> list[Node]:
         return g.substitute(self.projection, dict(zip(g.variables("point", self.controls), raw, strict=True)))

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from symsoc import limits
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.control.law import Law, plain_values
-from symsoc.errors import ProblemError
+from symsoc.model import reading
 from symsoc.runtime.kernel import path_kernel
 from symsoc.runtime.paths import Paths, Resources
 from symsoc.schemes.path import Purpose
@@ -16,6 +18,13 @@ from symsoc.schemes.second_order import SECOND_ORDER
 from symsoc.system import switches
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
+
+
+def read_hold(hold: Any, horizon: float) -> float | None:
+    if hold is not None:
+        hold = reading.positive(hold, "hold")
+        limits.require_at_most(int(horizon / hold), limits.STEPS // 8, "updates of a held control", "Use a longer `hold`.")
+    return hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +40,7 @@ class Driven:
     hold: float | None = None
 
     def __post_init__(self) -> None:
-        system, controller = self.instance.system, self.controller
-        if controller.controls != system.controls or (controller.law.feedback and controller.states != system.states):
-            raise ProblemError(
-                f"The Solution is for {controller.states} states and {controller.controls} controls, but the problem "
-                f"has {system.states} and {system.controls}. Use a Solution of a problem of the same size."
-            )
+        self.controller.require_sizes(self.instance.system.states, self.instance.system.controls)
 
     @cached_property
     def jumps(self) -> Array:

@@ -1,5 +1,6 @@
 """A kernel bound to a problem's numbers and a time grid: the one way in which Python runs paths."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from symsoc import limits
 from symsoc.arrays import Array
 from symsoc.control.law import Law
 from symsoc.control.mesh import Mesh
+from symsoc.errors import ProblemError
+from symsoc.model import reading
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.launch import Call, aligned
 from symsoc.runtime.noise import Noise, noise_fields
@@ -30,6 +33,17 @@ class Resources:
     threads: int = 1
     executor: Executor | None = None
 
+    @classmethod
+    def of(cls, threads: Any, executor: Any) -> "Resources":
+        """From the arguments of `solve`."""
+        if hasattr(executor, "get_executor"):  # a Dask client
+            executor = executor.get_executor(pure=False)
+        if executor is not None and not isinstance(executor, Executor):
+            raise ProblemError(f"`executor` must be a concurrent.futures.Executor or a Dask Client, not {executor!r}.")
+        if threads is None:
+            threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cls(min(reading.count(threads, "threads"), _MOST_SHARES), executor)
+
 
 class Sums(NamedTuple):
     """Averages over the paths, with a leading axis for the replicates."""
@@ -45,6 +59,7 @@ class Paths:
     ) -> None:
         """`inputs` are further inputs of the table."""
         self.source, self.instance, self.grid, self.law, self.resources = kernel.source, instance, grid, law, resources
+        self.kernel, self.inputs = kernel, inputs
         system, source, steps = instance.system, kernel.source, grid.steps
         limits.require_memory(
             steps * (3 * len(source.columns) + source.lanes * (source.tape_rows + source.normals)),

@@ -1,9 +1,8 @@
 """The model's formulas as graphs. Parameter values play no part, so one System serves every solve of a problem."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
 
 import sympy as sp
 

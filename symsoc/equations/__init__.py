@@ -1,0 +1,1 @@
+"""The maximum principle and the Riccati system of a Model, in SymPy and in LaTeX."""

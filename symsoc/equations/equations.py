@@ -1,0 +1,128 @@
+"""What `derive` returns."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import sympy as sp
+
+from symsoc import files
+from symsoc.equations.derivation import Derivation
+from symsoc.equations.linear_quadratic import recognise
+from symsoc.equations.pages import Pages
+from symsoc.equations.riccati import RiccatiEquations
+from symsoc.errors import ProblemError
+from symsoc.model.model import Model
+
+TITLES = {
+    "state": "State equation",
+    "cost": "Cost",
+    "hamiltonian": "Hamiltonian",
+    "adjoint": "Adjoint equation",
+    "gradient": "Gradient",
+    "riccati": "Riccati equation and optimal feedback",
+}
+_DOCUMENT = r"""\documentclass{article}
+\usepackage[margin=2cm]{geometry}
+\usepackage{amsmath,amssymb}
+\allowdisplaybreaks
+\begin{document}
+%s
+\end{document}
+"""
+
+
+class Equations:
+    """The maximum principle for one problem, as SymPy objects in the user's own symbols. Each is derived on first use."""
+
+    def __init__(self, model: Model, adjoints: Sequence[str] = ("Y", "Z")) -> None:
+        self._model, self._derivation = model, Derivation(model, adjoints)
+
+    def _column(self, entries: Sequence[sp.Expr]) -> sp.Matrix:
+        return sp.Matrix([self._model.shown(entry) for entry in entries])
+
+    @cached_property
+    def Y(self) -> sp.Matrix:
+        return sp.Matrix(self._derivation.y)
+
+    @cached_property
+    def Z(self) -> sp.Matrix:
+        return sp.Matrix(len(self._model.states), self._model.noises, lambda i, j: self._derivation.z(int(i), int(j)))
+
+    @cached_property
+    def hamiltonian(self) -> sp.Expr:
+        """H = b·Y + tr(σᵀZ) + f."""
+        return self._model.shown(self._derivation.hamiltonian)
+
+    @cached_property
+    def adjoint_drift(self) -> sp.Matrix:
+        """dY = adjoint_drift dt + Z dW."""
+        return self._column([-slope for slope in self._derivation.state_slopes])
+
+    @cached_property
+    def adjoint_terminal(self) -> sp.Matrix:
+        return self._column(self._derivation.terminal)
+
+    @cached_property
+    def gradient(self) -> sp.Matrix:
+        """The expression under the expectation in (2.8)."""
+        return self._column(self._derivation.gradient)
+
+    @cached_property
+    def multipliers(self) -> dict[sp.Basic, sp.Expr]:
+        """The symbol that stands for each constraint's multiplier."""
+        pairs = zip(self._model.constraints, self._derivation.multipliers, strict=True)
+        return {constraint.relation: self._model.shown(multiplier) for constraint, multiplier in pairs}
+
+    @cached_property
+    def riccati(self) -> RiccatiEquations | None:
+        """None unless the problem is linear-quadratic, with no constraints and a control that is not free of cost."""
+        try:
+            problem = recognise(self._model)
+        except ProblemError:
+            return None
+        curved = {i for i, j in problem.running if i == j} | {j for _, j in problem.noise} | set(problem.unused_controls)
+        return RiccatiEquations(self._derivation, problem) if curved >= set(range(problem.states + 1, problem.size)) else None
+
+    @cached_property
+    def _pages(self) -> Pages:
+        return Pages(self._derivation, lambda: self.riccati)
+
+    def _parts(self, *names: str) -> list[tuple[str, str]]:
+        parts = [(TITLES[name], getattr(self._pages, name)()) for name in names or TITLES]
+        return [(title, " \\\\\n".join(lines)) for title, lines in parts if lines]
+
+    def latex(self, part: str | None = None) -> str:
+        """`align*` environments for everything, or for "state", "cost", "hamiltonian", "adjoint", "gradient" or "riccati"."""
+        if part is not None and part not in TITLES:
+            raise ProblemError(f"`part` must be None or one of {list(TITLES)}, not {part!r}.")
+        if part == "riccati" and self.riccati is None:
+            recognise(self._model)
+            raise ProblemError("There is no Riccati equation: a control has neither a quadratic cost nor a part in the noise.")
+        parts = self._parts(*[part] * bool(part))
+        return "\n".join(f"% {title}\n\\begin{{align*}}\n{body}\n\\end{{align*}}" for title, body in parts)
+
+    def save(self, path: files.PathLike) -> Path:
+        """Writes a .tex document that compiles by itself."""
+        parts = (f"\\subsection*{{{title}}}\n\\begin{{align*}}\n{body}\n\\end{{align*}}" for title, body in self._parts())
+        return files.write_text(path, _DOCUMENT % "\n".join(parts))
+
+    def display(self, *parts: str) -> str:
+        """LaTeX for a notebook."""
+        blocks = (f"&\\textbf{{{title}}} \\\\\n{body}" for title, body in self._parts(*parts))
+        return "$$\\begin{aligned}\n" + " \\\\[1ex]\n".join(blocks) + "\n\\end{aligned}$$"
+
+    def _repr_latex_(self) -> str:
+        return self.display()
+
+    def __repr__(self) -> str:
+        model, derivation = self._model, self._derivation
+        if len(model.states) > 8 or len(model.controls) > 8:
+            return f"Equations for {len(model.states)} states and {len(model.controls)} controls; see .latex()"
+        t, horizon = model.shown(model.time), model.shown(model.horizon)
+        lines = [f"H = {self.hamiltonian}"]
+        for i, y in enumerate(derivation.y):
+            noise = "".join(f" + {derivation.z(i, j)} dW{j + derivation.first if model.noises > 1 else ''}" for j in range(model.noises))
+            lines.append(f"d{y} = ({self.adjoint_drift[i]}) d{t}{noise},  {y}({horizon}) = {self.adjoint_terminal[i]}")
+        lines += [f"dJ/d{model.shown(u)} = E[{slope}]" for u, slope in zip(model.controls, self.gradient, strict=True)]
+        return "\n".join(lines)

@@ -1,0 +1,84 @@
+"""Recognising a linear-quadratic problem, and reading off its coefficients.
+
+All is written in w = (x, 1, u), so that cross, linear and constant terms need no cases of their own.
+"""
+
+from dataclasses import dataclass
+
+import sympy as sp
+
+from symsoc.errors import ProblemError
+from symsoc.model.model import Model
+from symsoc.model.polynomial import NotPolynomial, polynomial_terms
+from symsoc.model.reading import brief
+
+Entries = dict[tuple[int, int], sp.Expr]
+
+
+@dataclass(frozen=True)
+class LinearQuadratic:
+    """drift = F w; entry r of the diffusion = G[r] w; running cost = w'W w / 2; terminal cost = w'M w / 2."""
+
+    states: int
+    controls: int
+    drift: Entries
+    noise: Entries
+    noise_entries: list[tuple[int, int]]  # the (state, Brownian motion) of each row of G
+    running: Entries
+    terminal: Entries
+
+    @property
+    def size(self) -> int:
+        return self.states + 1 + self.controls
+
+    @property
+    def noise_is_additive(self) -> bool:
+        return all(column == self.states for _, column in self.noise)
+
+    @property
+    def unused_controls(self) -> list[int]:
+        used = {column for entries in (self.drift, self.noise, self.running) for _, column in entries}
+        return [i for i in range(self.states + 1, self.size) if i not in used]
+
+
+def recognise(model: Model) -> LinearQuadratic:
+    """Raises a ProblemError that names what is not linear-quadratic."""
+    obstacles = {
+        "`bounds` or `constraints` on the controls": model.has_control_set,
+        "a Mean, or a constraint on a state": model.means,
+        "random parameters": model.random_parameters,
+    }
+    for what in filter(obstacles.get, obstacles):
+        raise ProblemError(f"The Riccati equation does not cover {what}. Use Adaptive() with policy=Affine().")
+    d = len(model.states)
+    index = {x: i for i, x in enumerate(model.states)} | {u: d + 1 + i for i, u in enumerate(model.controls)}
+
+    def terms(expr: sp.Expr, argument: str, degree: int) -> dict[tuple[int, ...], sp.Expr]:
+        try:
+            return polynomial_terms(expr, index, degree)
+        except NotPolynomial as failure:
+            raise ProblemError(
+                f"The problem is not linear-quadratic: `{argument}` holds {brief(model.shown(failure.term))}, which is "
+                f"not {'linear' if degree == 1 else 'quadratic'} in the states and controls. Use Adaptive()."
+            ) from None
+
+    def rows(expressions: list[sp.Expr], argument: str) -> Entries:
+        found = {(i, (*m, d)[0]): (m, c) for i, e in enumerate(expressions) for m, c in terms(e, argument, 1).items()}
+        return {key: c for key, (_, c) in found.items()}
+
+    def form(expr: sp.Expr, argument: str) -> Entries:
+        entries = {}
+        for monomial, coefficient in terms(expr, argument, 2).items():
+            i, j = (*monomial, d, d)[:2]
+            entries[i, j] = entries[j, i] = coefficient * (2 if i == j else 1)
+        return entries
+
+    return LinearQuadratic(
+        states=d,
+        controls=len(model.controls),
+        drift=rows(list(model.drift), "drift"),
+        noise=rows(list(model.diffusion.values()), "diffusion"),
+        noise_entries=list(model.diffusion),
+        running=form(model.running_cost, "running_cost"),
+        terminal=form(model.terminal_cost, "terminal_cost"),
+    )

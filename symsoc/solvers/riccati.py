@@ -1,0 +1,27 @@
+"""The solver for linear-quadratic problems."""
+
+from dataclasses import dataclass
+
+from symsoc.control.law import Law
+from symsoc.errors import ProblemError
+from symsoc.results.exact import Exact
+from symsoc.results.outcome import History, Outcome
+from symsoc.runtime.kernel import Kernel
+from symsoc.solvers.solver import Request, Solver
+from symsoc.system.time_grid import TimeGrid, resolving_steps
+
+
+@dataclass(frozen=True)
+class Riccati(Solver):
+    """The exact feedback of a linear-quadratic problem. It takes no policy, and needs no compiler."""
+
+    def kernel(self, request: Request, law: Law) -> Kernel:
+        raise ProblemError("Riccati() integrates an ODE with SciPy, and compiles no kernel. Emit another solver's.")
+
+    def run(self, request: Request) -> Outcome:
+        instance = request.instance
+        exact = instance.remember("riccati", lambda: Exact(instance))
+        steps = request.steps or resolving_steps(instance, 100)
+        grid = TimeGrid.over(instance.horizon, steps, instance.breaks, exactly=bool(request.steps))
+        history = History.thinned([(1, exact.cost[0], 0)])
+        return Outcome(exact.controller, grid.times, history, True, exact.control_error, cost=exact.cost)
