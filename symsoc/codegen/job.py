@@ -53,7 +53,7 @@ FIELDS = [
     ("long long", "cost_every", "a power of two: a single-path kernel may price only one iteration in so many"),
     ("double*", "previous", "the weights at the last entry of the history"),
     # The grid solver
-    ("double*", "field", "Y and Z at each time and mesh point"),
+    ("double*", "field", "Y and Z at each time and mesh point; or the control variate's coefficients"),
     ("long long", "field_stride", ""),
     ("long long", "samples", "for each conditional expectation"),
     ("double*", "masses", "the weight of each sample"),

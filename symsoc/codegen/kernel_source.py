@@ -38,6 +38,7 @@ class KernelSource:
     tape_rows: int  # in each step
     operations: int  # in a step of one path, roughly: a measure of work that does not depend on the machine
     uses_blas: bool
+    has_baseline: bool
     projects: bool  # whether it can project the weights
 
 
@@ -74,6 +75,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         network=network,
         uses=lambda word: any(word in body for body in bodies.values()),
         records=graphs.purpose != "gradient",
+        keeps_adjoints=graphs.purpose != "gradient" or graphs.has_baseline,
         lanes=graphs.lanes,
         descends=graphs.descends,
         at_once=graphs.descends and graphs.lanes == 1 and graphs.plain,
@@ -105,6 +107,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         tape_rows=carried + kept_rows,
         operations=sum(map(_operations, stepping)) + 10 * normals,
         uses_blas=network is not None,
+        has_baseline=graphs.has_baseline,
         projects=graphs.projection is not None,
     )
 

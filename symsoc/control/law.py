@@ -25,6 +25,7 @@ class Law:
     width: int  # weights in a row
     data: Array = field(default_factory=lambda: np.zeros(1))  # the array `law`: what is not tuned, such as a mesh
     holds_controls: bool = False  # a row is a list of control vectors, so that P_N applies to the weights themselves
+    flexible: bool = False  # the weights can bend the control at will along the states
 
     @cached_property
     def feedback(self) -> bool:

@@ -13,6 +13,8 @@ from symsoc.graph.nodes import ONE, ZERO, Level, Node
 
 # What a state that has stepped across zero counts as, under a logarithm or a negative power.
 SMALLEST = 1e-30
+# In a cost, a fractional power continues below zero as this many times its mirror image, if that is the worse.
+_OVERDRAFT = 10.0
 
 _REWRITES: dict[type, Callable[..., Node]] = {
     sp.Abs: lambda x: g.apply("fabs", x),
@@ -64,6 +66,7 @@ class Lowering:
         states: frozenset[sp.Symbol] = frozenset(),
         definitions: Mapping[sp.Symbol, sp.Expr] | None = None,
     ) -> None:
+        self._overdrafts: dict[Node, Node] = {}
         self._definitions = definitions or {}
         self._done: dict[sp.Basic, Node] = {sp.true: ONE, sp.false: ZERO, **symbols}
         self._states = states
@@ -112,7 +115,22 @@ class Lowering:
         floor = g.where(0, p, 0, SMALLEST)
         if p.level == Level.TIME:  # a parameter may turn out whole, and then a negative base is fine
             floor = g.where(g.apply("floor", p), p, floor, -math.inf)
-        return g.power(self._guarded(base, floor), p)
+        guarded = self._guarded(base, floor)
+        if guarded is self(base) or base.is_nonnegative or p.level > Level.TIME:
+            return g.power(guarded, p)
+        result = g.power(guarded, p)
+        depth = g.where(self(base), floor, floor - self(base), 0)
+        self._overdrafts[result] = result - g.where(0, p, _OVERDRAFT, 0) * g.where(0, depth, g.power(depth, p), 0)
+        return result
+
+    def cost(self, expr: sp.Expr) -> Node:
+        """A cost, in which crossing zero never pays.
+
+        A utility such as x**0.7 that merely stayed at 0 below zero would forgive all debt, and reward a wild gamble.
+        """
+        plain = self(expr)
+        (punished,) = g.substitute([plain], self._overdrafts)
+        return g.where(plain, punished, punished, plain)
 
     def _guarded(self, expr: sp.Expr, floor: Node) -> Node:
         """The value, held at `floor` with derivative zero once a state takes it there.

@@ -60,7 +60,7 @@ class _Perceptron(Family):
         inputs = [TIME, *g.variables("x", size - 1)]
         scaled = [(v - g.gather("law", i)) * g.gather("law", size + i) for i, v in enumerate(inputs)]
         raw = tuple(g.call(network, [ROW, *scaled]))
-        self.law = Law(raw, network.layers[-1].stop, np.concatenate([self.centre, 1 / self.width]))
+        self.law = Law(raw, network.layers[-1].stop, np.concatenate([self.centre, 1 / self.width]), flexible=True)
         # Hidden weights act on no one control: they form a last group, with no offset.
         self.groups = np.full(self.law.width, network.outputs)
         for layer in (network.layers[0], network.layers[-1]):

@@ -23,6 +23,7 @@ class Spread:
 
     times: Array
     states: Array
+    baseline: Array | None = None  # the control variate that these paths suggest
 
     @cached_property
     def samples(self) -> tuple[Array, Array]:
@@ -106,6 +107,21 @@ class Family(ABC):
 
     def coefficients(self, rows: Array) -> dict[Any, float]:
         return {}
+
+
+class Rigid(Metric):
+    """Moves each group's offsets together, and nothing else: the family then acts as an open-loop one."""
+
+    def __init__(self, family: Family) -> None:
+        self._columns = np.flatnonzero(family.offsets)
+        self._groups = family.groups[self._columns]
+
+    def solve(self, rows: Array) -> Array:
+        sums = np.zeros((self._groups.max() + 1, len(rows)))
+        np.add.at(sums, self._groups, rows[:, self._columns].T)
+        result = np.zeros_like(rows)
+        result[:, self._columns] = sums[self._groups].T
+        return result
 
 
 class Policy(ABC):

@@ -113,7 +113,7 @@ class MeshValues(Family):
 
     def __init__(self, mesh: Mesh, controls: int, spread: Spread) -> None:
         self.mesh, self.controls, self.spread = mesh, controls, spread
-        self.law = Law(_mesh_law(len(mesh.shape), controls), mesh.size * controls, mesh.geometry, holds_controls=True)
+        self.law = Law(_mesh_law(len(mesh.shape), controls), mesh.size * controls, mesh.geometry, holds_controls=True, flexible=True)
         self.groups = np.tile(np.arange(controls), mesh.size)
 
     def fit(self, control: Control, times: Array) -> Array:

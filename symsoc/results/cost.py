@@ -58,11 +58,12 @@ def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, st
             levels.append(values)
             spent += work + 1e7
         if np.all(np.isfinite(levels)):
-            value, bias, sampling = _limit(levels, order)
+            with np.errstate(all="ignore"):
+                value, bias, sampling = _limit(levels, order)
             if steps:
                 value, bias = float(levels[0].mean()), bias + abs(levels[0].mean() - value)
             best = Estimate(value, bias + sampling + 1e-13 * abs(value))
-            if best.cost_error <= accuracy * abs(value) or (spent > _MOST_WORK and bias < abs(value) + sampling):
+            if best.cost_error <= accuracy * abs(value) or spent > _MOST_WORK:
                 return best
             if steps and sampling <= bias / 4:
                 return best

@@ -23,7 +23,7 @@ def _first_fault(paths: Paths, rows: Array, noise: Noise) -> str:
     if noise.supplied is None:
         paths.call.set(from_mesh=False)
         few = min(noise.paths, max(2**24 // (len(times) * len(model.states)), 1))
-        states = paths.states(rows, noise if few == noise.paths else dataclasses.replace(noise, paths=few, replicates=0))
+        states, _ = paths.trace(rows, noise if few == noise.paths else dataclasses.replace(noise, paths=few, replicates=0))
         for n, i in np.argwhere(~(np.abs(states) < 1e150).all(axis=0))[:1]:
             return f"the state {model.shown(model.states[i])} overflows, or is undefined, at t = {times[n]:g}"
     n, i = np.unravel_index(np.argmax(np.abs(rows)), rows.shape)

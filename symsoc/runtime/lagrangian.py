@@ -5,6 +5,7 @@ whole objective with respect to it. Given means and prices, paths are independen
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +105,15 @@ class Lagrangian:
         with np.errstate(all="ignore"):
             shifts = ((point.sums.means[..., : self.count] - self.means) * self.prices).sum(axis=(1, 2))
             return point.sums.cost + shifts + (point.value - point.cost)
+
+    @cached_property
+    def initial_excess(self) -> Array:
+        """Each constraint's excess at the initial state; NaN for one that holds a control."""
+        instance = self.paths.instance
+        system, means = instance.system, np.zeros(self.count)
+        for _ in range(self._depth):
+            means = instance.values.table(system.inners, np.zeros(1), x=instance.typical_start, u=[np.nan] * system.controls, means=means)[0]
+        return instance.values.table(system.excesses, np.zeros(1), means=means)[0]
 
     def excess_at(self, means: Array) -> Array:
         return self._tables(means)[:, : len(self.constraints)] * (self.shares > 0)

@@ -68,10 +68,10 @@ class MeshPaths(Paths):
         each_step = self.mesh.size * max(job.samples, self.source.lanes) * self.source.operations
         super().run(entry, work, watch, parts=1 + int(each_step / 1e5))  # the threads meet after every step
 
-    def states(self, weights: Array, noise: Noise) -> Array:
+    def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
         self.call.set(last_step=0)
         try:
-            return super().states(weights, noise)
+            return super().trace(weights, noise)
         finally:
             self.call.set(last_step=self.grid.steps)
 

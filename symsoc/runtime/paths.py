@@ -17,6 +17,7 @@ from symsoc.model import reading
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.launch import Call, aligned
 from symsoc.runtime.noise import Noise, noise_fields
+from symsoc.schemes import baseline
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
@@ -76,6 +77,8 @@ class Paths:
             quantiles=instance.quantiles if source.draws else None,
             means=self.means,
         )
+        if source.has_baseline:
+            self.call.set(field=np.zeros(baseline.width(system)))
         self._noise: Noise | None = None
         self._sums = np.empty(0)
 
@@ -153,12 +156,18 @@ class Paths:
         self.call.library["project_weights"](self.call.address, 0)
         return weights
 
-    def states(self, weights: Array, noise: Noise) -> Array:
-        """Each path's states: (paths, steps + 1, states)."""
+    def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
+        """Each path's states, (paths, steps + 1, states), and its adjoints if the kernel has a baseline to fit to them."""
         states = np.empty((noise.paths, self.grid.steps + 1, self.instance.system.states))
-        self.call.set(states=states)
+        adjoints = np.empty_like(states) if self.source.has_baseline else None
+        self.call.set(states=states, adjoints=adjoints)
         try:
             self.sample(weights, noise)
         finally:
-            self.call.set(states=None)
-        return states
+            self.call.set(states=None, adjoints=None)
+        return states, adjoints
+
+    def use_baseline(self, times: Array, rows: Array) -> None:
+        """With a row of coefficients for each interval of `times`."""
+        step = np.minimum(np.searchsorted(times, self.grid.midpoints) - 1, len(rows) - 1)
+        self.call.set(field=rows[step], field_stride=rows.shape[1])

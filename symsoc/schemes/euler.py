@@ -9,8 +9,8 @@ from symsoc.system.system import System
 def step(system: System, control: Control, integrands: list[Node]) -> Move:
     noise = noise_terms(system, system.diffusion)
     moved = [g.total([x, b * DT, w]) for x, b, w in zip(system.x, system.drift, noise, strict=True)]
-    values = system.at([*moved, *integrands], system.x, control(system.x))
-    return Move(values[: len(moved)], values[len(moved) :], order=1)
+    u = control(system.x)
+    return Move(system.at(moved, system.x, u), system.at(integrands, system.x, u), system.at(noise, system.x, u), order=1)
 
 
 EULER = Scheme("Euler steps with their exact adjoint", 0.0, step)

@@ -10,6 +10,7 @@ from symsoc.graph.adjoint import Adjoints, gradient, pull_back
 from symsoc.graph.block import Block, Store, Tally, stores
 from symsoc.graph.factoring import factor_out
 from symsoc.graph.nodes import ONE, ZERO, Level, Node
+from symsoc.schemes import baseline
 from symsoc.schemes.scheme import DT, Move, Scheme, normal, retimed
 from symsoc.system.quantiles import PIECES
 from symsoc.system.system import System
@@ -35,6 +36,7 @@ class PathGraphs:
     descends: bool  # whether the kernel holds the iteration loop
     plain: bool  # whether a step's weights are simply its control
     purpose: Purpose = "gradient"
+    has_baseline: bool = False
     template: str = "paths"
     settings: dict[str, Any] = field(default_factory=dict)  # further constants for the template
 
@@ -60,6 +62,9 @@ class PathBuilder:
             moved = factor_out(moved, self.x)
 
         cost = move.averages[0] * DT
+        has_baseline = self.purpose == "gradient" and not descends and baseline.is_worthwhile(system, self.law)
+        if has_baseline:
+            cost = cost - baseline.martingale(system, move.noise)
         measured = dict(zip(during, move.averages[1:], strict=True)) | self._measured_after(move)
         priced, tallies = self._priced(cost, measured)
         forward = Block([*stores("moved", moved), Store("cost", 0, cost, add=True), *stores("control", applied)], tallies)
@@ -74,7 +79,7 @@ class PathBuilder:
             "backward": Block(stores("y", earlier), gradient_tallies(adjoints), adjoints.effects),
         }
         projection = self.projection() if descends or self.law.plain else None
-        return PathGraphs(scheme.name, lanes, scheme.when, move.order, blocks, projection, descends, self.law.plain, self.purpose)
+        return PathGraphs(scheme.name, lanes, scheme.when, move.order, blocks, projection, descends, self.law.plain, self.purpose, has_baseline)
 
     def start(self) -> Block:
         system = self.system

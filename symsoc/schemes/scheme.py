@@ -32,6 +32,7 @@ class Move(NamedTuple):
 
     x: list[Node]
     averages: list[Node]  # over the step, of each integrand that the scheme was given
+    noise: list[Node]  # σ ΔW, with σ at the start of the step
     order: int  # of weak convergence
 
 

@@ -36,7 +36,7 @@ def step(system: System, control: Control, integrands: list[Node]) -> Move:
     affordable = _affordable(system, moved_by, u)
     extra = _noise_corrections(system, control, sigma, drifted, moved_by) if affordable else [[] for _ in x]
     moved = [g.total([x[i], sums[i] * (DT / 2), noise[i], *extra[i]]) for i in range(count)]
-    return Move(moved, [value / 2 for value in sums[count:]], order=2 if affordable else 1)
+    return Move(moved, [value / 2 for value in sums[count:]], noise, order=2 if affordable else 1)
 
 
 def _entries_moved_by_each_noise(sigma: dict[Entry, Node]) -> dict[int, list[Entry]]:
@@ -54,7 +54,7 @@ def _entries_moved_by_each_noise(sigma: dict[Entry, Node]) -> dict[int, list[Ent
 
 
 def _affordable(system: System, moved_by: dict[int, list[Entry]], u: list[Node]) -> bool:
-    calls_policy = g.inputs_of(u, "x") and g.inputs_of(system.diffusion.values(), "u")
+    calls_policy = g.inputs_of(u, "x") and system.control_scales_noise
     if calls_policy and len(moved_by) > _MOST_POLICY_CALLS:
         return False
     return sum(map(len, moved_by.values())) <= _MOST_PAIRS + _MOST_PAIRS_AN_ENTRY * len(system.diffusion)
@@ -97,3 +97,16 @@ def _double_integral(r: int, j: int, noises: int) -> Node:
 
 
 SECOND_ORDER = Scheme("steps of weak order 2 with their exact adjoint", 0.5, step)
+
+
+def held_step(system: System, control: Control, integrands: list[Node]) -> Move:
+    """The same step with the control read once, and held: order 1 for a feedback.
+
+    Where a flexible policy scales the noise, an optimiser could bend it between the support points to cancel noise that
+    it does not cancel in truth. A held control is a true control, so it offers no such false gain.
+    """
+    u = control(system.x)
+    return step(system, lambda _: u, integrands)._replace(order=1)
+
+
+HELD = Scheme("steps with the control held, and their exact adjoint", 0.5, held_step)

@@ -67,11 +67,11 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     )
 
 
-def pilot_noise(request: Request, replicates: int = 0) -> Noise:
+def pilot_noise(request: Request, steps: int) -> Noise:
     """Enough paths to show where they go, in little memory."""
     instance = request.instance
-    paths = 1 if not instance.model.is_random else 2048 if instance.system.states <= 10 else 256
-    return Noise(stream(request.seed, PILOT), paths, replicates)
+    paths = min(max(1_000_000 // (steps * instance.system.states), 64), 2048 if request.policy.feedback else 512)
+    return Noise(stream(request.seed, PILOT), paths if instance.model.is_random else 1)
 
 
 def first_weights(request: Request, trial: Trial) -> Array:
@@ -89,5 +89,5 @@ def scout(request: Request, make_trial: Callable[[Spread], Trial]) -> Spread:
     guess_is_feedback = request.guess is not None and request.guess.law.feedback
     for _ in range(request.policy.feedback + 2 * guess_is_feedback):
         trial = make_trial(spread)
-        spread = trial.spread(first_weights(request, trial), pilot_noise(request))
+        spread = trial.spread(first_weights(request, trial), pilot_noise(request, trial.grid.steps))
     return spread

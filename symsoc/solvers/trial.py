@@ -11,6 +11,7 @@ from symsoc.policies.policy import Family, Spread
 from symsoc.runtime.lagrangian import Duals, Lagrangian, Point
 from symsoc.runtime.noise import Noise
 from symsoc.runtime.paths import Paths
+from symsoc.schemes import baseline
 
 
 class Trial:
@@ -54,11 +55,11 @@ class Trial:
         return self.paths.project(weights)
 
     def spread(self, weights: Array, noise: Noise) -> Spread:
-        states = self.paths.states(self.rows(weights), noise)
+        states, adjoints = self.paths.trace(self.rows(weights), noise)
         finite = np.all(np.abs(states) < 1e100, axis=(1, 2))
         if not finite.any():
             return Spread(self.grid.times, states[:, :1].repeat(states.shape[1], axis=1))
-        return Spread(self.grid.times, states if finite.all() else states[finite])
+        return Spread(self.grid.times, states[finite], None if adjoints is None else baseline.fit(states[finite], adjoints[finite]))
 
     def controller(self, weights: Array) -> Controller:
         instance, law, grid = self.paths.instance, self.family.law, self.grid

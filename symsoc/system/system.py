@@ -51,7 +51,7 @@ class System(Remembering):
         self.initial = [at_start(e) for e in (*model.initial, *hidden)]
         self.drift = [*map(lower, model.drift), *(g.ZERO for _ in hidden)]
         self.diffusion = {index: lower(entry) for index, entry in model.diffusion.items()}
-        self.running_cost, self.terminal_cost = lower(model.running_cost), lower(model.terminal_cost)
+        self.running_cost, self.terminal_cost = lower.cost(model.running_cost), lower.cost(model.terminal_cost)
         self.inners = [lower(mean.inner) for mean in model.means]
         self.excesses = [lower(constraint.excess) for constraint in model.constraints]
         self.control_set = ControlSet(
@@ -81,6 +81,10 @@ class System(Remembering):
             degrees[node] = 0 if node.level <= Level.TIME else rules.get(node.op, math.inf)
         linear = [*self.drift, *self.diffusion.values(), *self.inners, *self.excesses]
         return all(degrees[f] <= 1 for f in linear) and all(degrees[f] <= 2 for f in self.formulas)
+
+    @cached_property
+    def control_scales_noise(self) -> bool:
+        return bool(g.inputs_of(self.diffusion.values(), "u"))
 
     @cached_property
     def constraints_vary(self) -> bool:

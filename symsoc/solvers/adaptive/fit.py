@@ -9,20 +9,20 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.errors import SolveError
-from symsoc.policies.policy import Spread
+from symsoc.policies.policy import Rigid, Spread
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Duals, Point
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.adaptive.budget import Budget
+from symsoc.solvers.adaptive.multipliers import Infeasible, Multipliers
 from symsoc.solvers.adaptive.quasi_newton import Minimum, QuasiNewton, Unbounded
 from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.penalties import compliances, natural_penalties
 from symsoc.solvers.trial import Trial
 
 REPLICATES = 8
+_ROUGH = 50  # a solve of at most this many iterations is only a step on the way, and need not meet the constraints
 _STUDENT_95 = 2.365  # two-sided, for 8 replicates
-_MOST_ITERATIONS = 1500
-_MOST_RAISES = 12  # of a penalty, tenfold each
 
 
 class Breakdown(Exception):
@@ -33,7 +33,8 @@ class Breakdown(Exception):
 
 
 class Fit:
-    def __init__(self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget) -> None:
+    def __init__(self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget, rigid: bool = False) -> None:
+        """`rigid`: only add functions of time to the control."""
         self.trial, self.weights, self.noise, self.spread, self.budget = trial, weights, noise, spread, budget
         self.remaining, self.latest = np.inf, weights  # `latest` follows the iterations, for an early end
         self.duals: Duals = trial.objective.duals
@@ -42,6 +43,8 @@ class Fit:
             what = f"The paths diverge even on {trial.grid.steps:,} steps"
             raise Breakdown(lambda: divergence(trial.paths, trial.rows(weights), noise, what, ""), diverged=True)
         self.metric = trial.family.metric(trial.times, weights, noise.paths)
+        self._rigid = Rigid(trial.family) if rigid else None
+        self._scatter = float(np.std(self.point.sums.cost))
         self.curvature = measure_curvature(trial, weights, noise, self.point)
         self._steps = self.curvature.steps(trial)
         self._mass = trial.mass[:, None] / trial.grid.times[-1]
@@ -49,16 +52,16 @@ class Fit:
         self._charged = 0.0
         self.point = self._smoothed(weights, self.point)
         curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
-        self.optimiser = QuasiNewton(self._newton, trial.project, self.norm, self._size, curved)
+        self.optimiser = QuasiNewton(self.newton, trial.project, self.norm, self.size, curved)
 
-    def _newton(self, gradient: Array) -> Array:
-        return self._steps * self.metric.solve(gradient)
+    def newton(self, gradient: Array) -> Array:
+        return self._steps * (self._rigid or self.metric).solve(gradient)
 
     def norm(self, change: Array) -> float:
         """The root mean square of the change in the control, along the paths."""
         return float(np.sqrt(abs(np.vdot(change * self._mass, self.metric.apply(change)))))
 
-    def _size(self, weights: Array) -> float:
+    def size(self, weights: Array) -> float:
         return max(self.norm(weights), self.least_size)
 
     @property
@@ -77,84 +80,42 @@ class Fit:
         done = self.trial.paths.work_done
         self.budget.spend(done - self._charged + 300 * weights.size)
         self._charged = done
-        return self._smoothed(weights, self.trial(weights, noise or self.noise))
+        point = self._smoothed(weights, self.trial(weights, noise or self.noise))
+        if self.trial.paths.source.has_baseline and len(point.sums.cost) > 1:
+            # A wild control can win on the luck of one path of a fixed sample. Such a gain shows in one replicate only.
+            values = self.trial.objective.replicate_values(point)
+            allowed = 10 * self._scatter + abs(point.value - self.point.value) / 2 + 1e-2 * self.energy
+            if not np.std(values) <= allowed:
+                return point._replace(value=np.inf)
+        return point
 
     def controller(self) -> Controller:
         return self.trial.controller(self.weights)
 
-    def solve(self, accuracy: float, feasibility: float, report: Callable[[Array, Point, float], None]) -> "Fit":
+    def solve(self, accuracy: float, feasibility: float, most: int, report: Callable[[Array, Point, float], None]) -> "Fit":
         def minimise() -> Minimum:
-            return self.optimiser.minimise(self.evaluate, self.weights, self.point, accuracy, _MOST_ITERATIONS, report)
+            return self.optimiser.minimise(self.evaluate, self.weights, self.point, accuracy, most, report)
 
         try:
             with np.errstate(all="ignore"):
                 if self.trial.objective.constraints:
-                    self._method_of_multipliers(minimise, accuracy, feasibility)
+                    method = Multipliers(self)
+                    self.remaining = method.run(minimise, accuracy, feasibility) if most > _ROUGH else method.sketch(minimise)
+                    self.duals, self.ranges = method.duals, method.ranges
                 else:
                     self.weights, self.point, self.remaining = minimise()
         except Unbounded as runaway:
             raise self._unbounded(runaway.args[0]) from None
+        except Infeasible as failure:
+            raise self._infeasible(*failure.args) from None
         return self
 
-    def _method_of_multipliers(self, minimise: Callable[[], Minimum], accuracy: float, feasibility: float) -> None:
-        objective = self.trial.objective
-        compliance = self._compliance()
-        raises, before = np.zeros(len(compliance)), np.full(len(compliance), np.inf)
-        start = np.abs(self.point.excess).max(axis=0)
-        last_move = np.inf
-        for round_number in range(60):
-            unset = objective.penalties == 0
-            objective.penalties[unset] = 5 * natural_penalties(compliance)[unset]
-            self.point = self.evaluate(self.weights)
-            try:
-                found = minimise()
-            except Unbounded:  # the constraints may be all that bounds the cost
-                if raises.max() >= _MOST_RAISES / 2:
-                    raise
-                self._raise_penalties(np.ones(len(raises), bool), start, 100)
-                raises += 2
-                continue
-            move = self.norm(found.weights - self.weights) / self._size(found.weights)
-            self.weights, self.point = found.weights, found.point
-            if unset.any() or round_number % 4 == 0:
-                compliance = self._compliance()
-            excess, multipliers = self.point.excess, objective.updated(self.point.excess)
-            active = (multipliers != 0) | objective.equality
-            violation = np.where(active, np.abs(excess), np.maximum(excess, 0)).max(axis=0)
-            applies = np.where(objective.shares > 0, excess, np.nan)
-            covered = np.nanmax(applies, axis=0) - np.nanmin(applies, axis=0)
-            self.ranges = np.max([covered, 0.03 * np.sqrt(compliance * self.energy), 1e-6 * start + 1e-300], axis=0)
-            unmet = violation > feasibility * self.ranges
-            self.duals = dataclasses.replace(objective.duals, multipliers=multipliers)
-            self.remaining = found.remaining + move * bool(active.any())
-            if not unmet.any() and (not active.any() or (round_number and (move <= 3 * accuracy or move > last_move / 1.5))):
-                self.remaining = found.remaining + move * bool(active.any()) * (1 if move < last_move / 2 else 3)
-                return
-            objective.multipliers[:] = multipliers
-            slow = unmet & (violation > before / 3) & ((objective.penalties > 0) | (compliance == 0))
-            raises += slow
-            if raises.max() > _MOST_RAISES:
-                break
-            if slow.any():
-                self._raise_penalties(slow, violation, 10)
-            before, last_move = violation, move if round_number else np.inf
-        raise self._infeasible(int(np.argmax(violation / self.ranges)), violation)
-
-    def _compliance(self) -> Array:
-        return compliances(self.trial, self.weights, self.noise, self._newton)
-
-    def _raise_penalties(self, which: Array, excess: Array, factor: float) -> None:
-        penalties = self.trial.objective.penalties
-        fallback = (abs(self.point.cost) or 1) / np.where(excess > 0, excess, 1) ** 2
-        penalties[which] = np.where(penalties > 0, factor * penalties, fallback)[which]
-        self.optimiser.pairs.clear()
-
-    def _infeasible(self, j: int, violation: Array) -> Breakdown:
+    def _infeasible(self, j: int, violation: float) -> Breakdown:
         objective = self.trial.objective
         row = int(np.argmax(np.abs(self.point.excess[:, j]) if objective.equality[j] else self.point.excess[:, j]))
         time = self.trial.grid.times[min(row + 1, self.trial.grid.steps)]
         message = (
-            f"The constraints cannot be met: {objective.constraints[j].relation} is still off by {violation[j]:.3g} at "
+            f"The constraints cannot be met: {objective.constraints[j].relation} is still off by {violation:.3g} at "
             f"t = {time:g}, however hard it is enforced. Loosen it, widen the bounds, lengthen the horizon or, if the "
             "problem is not convex, pass a `guess` that meets it."
         )
@@ -183,11 +144,22 @@ class Fit:
             else:
                 free = self.optimiser.free_weights(self.weights, self.point.gradient)
                 slopes = sums.gradient - sums.gradient.mean(axis=0)
-                if self.norm(self._newton(trial.gathered(slopes[0]))) < 1e-9 * self._size(self.weights):
+                if self.norm(self.newton(trial.gathered(slopes[0]))) < 1e-9 * self.size(self.weights):
                     return 0.0  # antithetic paths are exact for a linear problem
                 shifts = np.array([self.optimiser.inverse(trial.gathered(slope), free, least_scale=1) for slope in slopes])
-            variance = sum(self.norm(shift) ** 2 for shift in shifts - shifts.mean(axis=0)) / (REPLICATES - 1)
-        return _STUDENT_95 * float(np.sqrt(variance / REPLICATES)) / self._size(self.weights)
+                if trial.knots is not None:  # the preconditioner is rough on a mesh, so one true product scales it
+                    change = self.evaluate(self.weights + shifts[0] / 8).gradient - self.point.gradient
+                    ratio = np.vdot(shifts[0], trial.gathered(slopes[0])) / (8 * np.vdot(shifts[0], change))
+                    shifts *= ratio if 0.05 < ratio < 20 else 1
+            shifts -= shifts.mean(axis=0)
+            weighted = np.array([self.metric.apply(shift) * self._mass for shift in shifts])
+            gram = shifts.reshape(REPLICATES, -1) @ weighted.reshape(REPLICATES, -1).T
+        spread = np.trace(gram)
+        if not spread > 0:
+            return 0.0 if spread == 0 else np.inf
+        # An error that is spread over several directions varies less than Student's t, which is the case of one.
+        factor = 1 + (_STUDENT_95 - 1) * np.linalg.norm(gram / spread)
+        return float(factor * np.sqrt(spread / (REPLICATES * (REPLICATES - 1)))) / self.size(self.weights)
 
     def _replicate(self, number: int) -> Array:
         noise = Noise(self.noise.key, self.noise.paths // REPLICATES, 1, number)
@@ -212,3 +184,8 @@ class Fit:
         doubt = _STUDENT_95 * excesses.std(axis=0, ddof=1) / np.sqrt(REPLICATES)
         binding = (self.point.excess + doubt > 0) | objective.equality
         return float((doubt * binding / self.ranges).max())
+
+    def violation(self, point: Point) -> float:
+        """The worst violation of a constraint at a point of any grid, relative to its range."""
+        excess = np.where(self.trial.objective.equality, np.abs(point.excess), point.excess)
+        return float(np.max(excess / self.ranges, initial=0))

@@ -1,5 +1,6 @@
 """Adaptive's main loop: solve on a fixed sample, measure each source of error, and refine the largest."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,9 +18,15 @@ from symsoc.runtime.noise import CHOICES, TRAINING, Noise, stream
 from symsoc.solvers.adaptive.budget import Budget, OutOfBudget
 from symsoc.solvers.adaptive.fit import REPLICATES, Breakdown, Fit
 from symsoc.solvers.adaptive.rungs import Rungs
-from symsoc.solvers.starting import first_weights, pilot_noise
+from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 
+_log = logging.getLogger("symsoc")
+
+_MOST_ITERATIONS = 1500
+# A feedback starts from the best open-loop control. It then changes where its own paths go, so at first it looks
+# again after this many iterations.
+_FIRST_ITERATIONS = (3, 10, 40)
 _MOST_FAILURES = 3
 _MOST_PATHS = 1 << 27
 
@@ -34,7 +41,8 @@ class Errors(NamedTuple):
 
     @property
     def total(self) -> float:
-        return self.steps + self.mesh + self.sampling + self.optimiser
+        """What a mesh cannot represent is orthogonal to the errors within it."""
+        return math.hypot(self.steps + self.sampling + self.optimiser, self.mesh)
 
 
 def distance(a: Controller, b: Controller, spread: Spread, least_size: float) -> float:
@@ -54,12 +62,14 @@ class Ladder:
         self.rungs, self.request, self.tolerance, self.budget = rungs, rungs.request, tolerance, budget
         self.feedback = self.request.policy.feedback
         self.target = tolerance * (10 if self.feedback else 1)
-        paths = 1 if not self.request.instance.model.is_random else 4096 if self.feedback else 256
+        system = self.request.instance.system
+        paths = (4096 if system.states <= 20 else 512) if self.feedback or system.control_scales_noise else 256
+        paths = paths if system.model.is_random else 1
         self.noise = Noise(stream(self.request.seed, TRAINING), paths, REPLICATES)
         self.fits: dict[tuple[int, int], tuple[Fit, Controller]] = {}  # on the present sample, by level and detail
         self.earlier: dict[tuple[int, int], tuple[Fit, Controller]] = {}
         self.history: list[tuple[int, float, float]] = []
-        self.accuracy = 0.02 * self.target
+        self.accuracy = 0.04 * self.target
         self.estimated = False
 
     def run(self) -> Outcome:
@@ -78,13 +88,14 @@ class Ladder:
         while True:
             try:
                 best = self._best_start()
-                for _ in range(2 * self.feedback):  # the mesh and the metric follow the paths
-                    rungs.spread = best.trial.spread(best.weights, pilot_noise(self.request))
-                    best = self._solve(0, 1, best)
-                finer = rungs.trial(1, 1, best.duals)
-                cost = finer(self._carry(best.controller(), finer), self.noise, backward=False).cost
+                for most in _FIRST_ITERATIONS if self.feedback else ():
+                    rungs.follow(best.trial, best.weights)
+                    best = self._solve(0, 1, best, most=most)
+                rungs.follow(best.trial, best.weights)
+                point = self._on_finer_grid(best, best.controller(), 0, 1)
+                doubt = 3 * float(np.std(best.trial.objective.replicate_values(best.point)))
                 change = max(abs(self.idle_cost - best.point.cost), 1e-3 * abs(best.point.cost), 1e-3 * best.energy)
-                if abs(cost - best.point.cost) <= 0.2 * change or not rungs.refine():
+                if abs(point.cost - best.point.cost) <= 0.2 * change + doubt or not rungs.refine():
                     return best
             except Breakdown as breakdown:
                 failures += not breakdown.diverged
@@ -95,13 +106,13 @@ class Ladder:
         """Zero is often a stationary point that is no minimum, so a few seeded disturbances are tried as well."""
         trial = self.rungs.trial(0, 1)
         start = first_weights(self.request, trial)
-        first = self._begin(Fit(trial, start, self.noise, self.rungs.spread, self.budget))
+        first = self._begin(Fit(trial, start, self.noise, self.rungs.spread, self.budget, rigid=self.feedback))
         self.idle_cost = first.point.cost
         family, units = trial.family, first.curvature.units
         newton = np.abs(first.point.gradient * first.curvature.steps(trial))
         still = any(unit and newton[:, family.groups == i].max() < 1e-3 * unit for i, unit in enumerate(units))
         simple = self.request.instance.system.is_linear_quadratic
-        tries = 0 if self.request.guess else (1 if simple else 5) if still else 0 if simple else 1
+        tries = 0 if self.request.guess else (1 if simple else 5) if still else 0 if simple or self.feedback else 1
         rng = np.random.default_rng(stream(self.request.seed, CHOICES)) if tries else None
         found, failure = [], None
         for attempt in range(tries + 1):
@@ -112,8 +123,8 @@ class Ladder:
                     waves = np.cos(phases) @ rng.normal(size=(6, len(units))) * units * (0.1, 0.3, 1)[attempt % 3] / 2
                     trial = self.rungs.trial(0, 1)
                     weights = trial.project(start + waves[:, family.groups] * family.offsets)
-                    fit = Fit(trial, weights, self.noise, self.rungs.spread, self.budget)
-                found.append(self._finish(fit, 3))
+                    fit = Fit(trial, weights, self.noise, self.rungs.spread, self.budget, rigid=self.feedback)
+                found.append(self._finish(fit, 3, _FIRST_ITERATIONS[-1] if self.feedback else _MOST_ITERATIONS))
             except Breakdown as breakdown:
                 failure = failure or breakdown
                 if not attempt and not still:
@@ -122,7 +133,7 @@ class Ladder:
             assert failure
             raise failure
         # A later start must be clearly better: among equal minima, the plain start's is kept.
-        best = min(found, key=lambda fit: fit.point.cost + (fit is not found[0]) * (1e-3 * found[0].energy + 1e-9 * abs(fit.point.cost)))
+        best = min(found, key=lambda fit: fit.point.value + (fit is not found[0]) * (1e-3 * found[0].energy + 1e-9 * abs(fit.point.cost)))
         return best
 
     # ---- Rungs ----
@@ -133,23 +144,27 @@ class Ladder:
             return trial.project(controller.rows_at(trial.times))
         return np.ascontiguousarray(trial.family.fit(controller, trial.times))
 
+    def _on_finer_grid(self, fit: Fit, controller: Controller, level: int, detail: int) -> Point:
+        finer = self.rungs.trial(level + 1, detail, fit.duals)
+        return finer(self._carry(controller, finer), self.noise, backward=False)
+
     def _begin(self, fit: Fit) -> Fit:
         if not self.estimated:
             self.request.best = lambda: self._outcome(fit, fit.controller(), None)
         return fit
 
-    def _finish(self, fit: Fit, slack: float = 1) -> Fit:
+    def _finish(self, fit: Fit, slack: float, most: int) -> Fit:
         def report(weights: Array, point: Point, change: float) -> None:
             self.history.append((len(self.history) + 1, point.cost, change))
             fit.latest = weights
             self.request.progress.show(self.budget.used)
 
-        return fit.solve(slack * self.accuracy, 0.2 * self.tolerance, report)
+        return fit.solve(slack * self.accuracy, 0.2 * self.tolerance, most, report)
 
-    def _solve(self, level: int, detail: int, start: Fit, controller: Controller | None = None) -> Fit:
+    def _solve(self, level: int, detail: int, start: Fit, controller: Controller | None = None, most: int = _MOST_ITERATIONS) -> Fit:
         trial = self.rungs.trial(level, detail, start.duals)
         weights = self._carry(controller or start.controller(), trial)
-        return self._finish(self._begin(Fit(trial, weights, self.noise, self.rungs.spread, self.budget)))
+        return self._finish(self._begin(Fit(trial, weights, self.noise, self.rungs.spread, self.budget)), 1, most)
 
     def _at(self, level: int, detail: int) -> tuple[Fit, Controller]:
         if (level, detail) not in self.fits:
@@ -166,7 +181,7 @@ class Ladder:
 
     def _climb(self, first: Fit) -> Outcome:
         request, rungs = self.request, self.rungs
-        self.fits[0, 1] = first, first.controller()
+        (self.earlier if self.feedback else self.fits)[0, 1] = first, first.controller()
         level, detail, failures = 0 if request.steps else 1 if self.feedback else 2, 1, 0
         has_mesh = request.family(rungs.spread, 0).refinable
         while True:
@@ -188,28 +203,30 @@ class Ladder:
                 raise OutOfBudget from None
             fit, controller = self._at(level, detail)
             target = self._target(fit)
-            excess = fit.constraint_error / (0.8 * self.tolerance)
-            met = errors.total <= target and excess <= 1
+            slips = self._slips(fit, controller, level, detail)
+            met = errors.total <= target and slips.total <= self.tolerance
             self.estimated = True
-            request.best = self._lazy_outcome(fit, controller, errors, target, met)
+            request.best = self._lazy_outcome(fit, controller, errors, slips, target, met)
+            _log.debug("%d steps, %d weights, %d paths: %s", fit.trial.grid.steps, fit.weights.size, self.noise.paths, errors)
             request.progress.show(self.budget.used, f"error {errors.total:.1e}")
+            if errors.total <= target:
+                errors, target = slips, self.tolerance
+            # Sampling noise also shows as a difference between levels, and more steps would only add to it.
             needs = {
-                "steps": errors.steps * (not request.steps and fit.trial.grid.steps <= limits.STEPS // 2),
-                "mesh": errors.mesh * fit.trial.family.refinable,
-                "sampling": max(errors.sampling, excess * target * (excess > 1)) * (self.noise.paths < _MOST_PATHS),
+                "steps": (errors.steps - errors.sampling) * (not request.steps and fit.trial.grid.steps <= limits.STEPS // 2),
+                "mesh": (errors.mesh - errors.sampling / 3) * fit.trial.family.refinable,
+                "sampling": errors.sampling * (self.noise.paths < _MOST_PATHS),
             }
-            # Sampling noise also shows as a difference between levels, so it goes first when they are alike.
-            worst = max(needs, key=lambda source: needs[source] * (1.3 if source == "sampling" else 1))
+            worst = max(needs, key=lambda source: needs[source] * (1 if source == "sampling" else 1.5))
             room = (1 - self.budget.used) / max(self.budget.used - used, 1e-9)
             if met or needs[worst] < (errors.total - errors.optimiser) / 8 or not needs[worst] > errors.optimiser / 100 or room < 1.5:
                 return request.best()
             if worst == "sampling":
                 share = max(target - errors.steps - errors.mesh, target / 2)
-                self._grow(min((1.1 * needs[worst] / share) ** 1.6, 16, room))
+                self._grow(min((1.1 * needs[worst] / share) ** 1.6, 8 if self.feedback else 16, room))
             level, detail = level + (worst == "steps"), detail + (worst == "mesh")
-            self.accuracy = 0.02 * max(target, min(errors.total / 4, 5 * target))
-            if self.feedback:
-                rungs.spread = fit.trial.spread(fit.weights, pilot_noise(request))
+            self.accuracy = 0.04 * self.target * min(max(errors.total / (4 * target), 1), 5)
+            rungs.follow(fit.trial, fit.weights)
 
     def _grow(self, factor: float) -> None:
         if self.noise.paths > 1:
@@ -233,8 +250,15 @@ class Ladder:
             beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)
         else:
             beyond = gaps[0] / (0.7 * fastest - 0.7)
-        mesh = gap(controller, self._at(level, detail - 1)[1]) / 2 if has_mesh else 0.0
+        mesh = gap(controller, self._at(level, detail - 1)[1]) / 2.5 if has_mesh else 0.0
         return Errors(beyond + sum(gaps) * fixed, mesh, 1.1 * fit.sampling_error, fit.remaining)
+
+    def _slips(self, fit: Fit, controller: Controller, level: int, detail: int) -> Errors:
+        """Bounds on the constraints' violation, relative to their ranges. A finer grid also looks between the steps."""
+        if not fit.trial.objective.constraints:
+            return Errors(0, 0, 0, 0)
+        own, finer = fit.violation(fit.point), fit.violation(self._on_finer_grid(fit, controller, level, detail))
+        return Errors(max(finer - own, 0) / (1 - 0.5**fit.trial.paths.source.order), 0, fit.constraint_error, own)
 
     def _target(self, fit: Fit) -> float:
         """For feedback, the control's error must also cost less than the tolerance's share of the gain."""
@@ -245,11 +269,11 @@ class Ladder:
 
     # ---- The answer ----
 
-    def _lazy_outcome(self, fit: Fit, controller: Controller, errors: Errors, target: float, met: bool) -> Callable[[], Outcome]:
+    def _lazy_outcome(self, fit: Fit, controller: Controller, errors: Errors, slips: Errors, target: float, met: bool) -> Callable[[], Outcome]:
         parts = ", ".join(f"{name} {value:.1e}" for name, value in errors._asdict().items() if value)
         why = f"the control's error is bounded by {errors.total:.1e} ({parts}), against a target of {target:.1e}"
         if errors.total <= target:
-            why = f"sampling leaves the constraints uncertain by {fit.constraint_error:.1e} of their range"
+            why = f"the constraints may be off by {slips.total:.1e} of their range"
         return lambda: self._outcome(fit, controller, errors.total, "" if met else why)
 
     def _outcome(self, fit: Fit, controller: Controller, error: float | None, why: str | None = None) -> Outcome:

@@ -13,7 +13,7 @@ from symsoc.runtime.lagrangian import Duals
 from symsoc.runtime.noise import Noise
 from symsoc.runtime.paths import Paths
 from symsoc.solvers.solver import Request
-from symsoc.solvers.starting import first_weights, resting_spread, scout
+from symsoc.solvers.starting import first_weights, pilot_noise, resting_spread, scout
 from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 
@@ -35,10 +35,18 @@ class Rungs:
     def trial(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
         """With the steps halved `level` times. A feedback varies smoothly in time, on fewer knots than steps."""
         request = self.request
-        family = request.family(spread or self.spread, detail)
+        spread = spread or self.spread
+        family = request.family(spread, detail)
         kernel = self._kernel(request, family.law)
         paths = Paths(kernel, request.instance, self.grid.halved(level), family.law, request.resources)
+        if spread.baseline is not None:
+            paths.use_baseline(spread.times, spread.baseline)
         return Trial(family, paths, self._knot_times(level) if request.policy.feedback else None, duals)
+
+    def follow(self, trial: Trial, weights: Array) -> None:
+        """Meshes, metrics and the control variate follow the paths."""
+        if self.request.policy.feedback or trial.paths.source.has_baseline:
+            self.spread = trial.spread(weights, pilot_noise(self.request, trial.grid.steps))
 
     def _knot_times(self, level: int) -> Array:
         knots = self._knots.halved(level)

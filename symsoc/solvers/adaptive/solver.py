@@ -9,7 +9,7 @@ from symsoc.model import reading
 from symsoc.results.outcome import Outcome
 from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.launch import single_threaded_blas
-from symsoc.schemes.second_order import SECOND_ORDER
+from symsoc.schemes.second_order import HELD, SECOND_ORDER
 from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.ladder import Ladder
 from symsoc.solvers.adaptive.rungs import Rungs
@@ -41,7 +41,9 @@ class Adaptive(Solver):
             object.__setattr__(self, "time_limit", reading.positive(self.time_limit, "time_limit"))
 
     def kernel(self, request: Request, law: Law) -> Kernel:
-        return path_kernel(request.instance.system, SECOND_ORDER, law, single=not request.instance.model.is_random)
+        system = request.instance.system
+        scales_noise = law.flexible and system.control_scales_noise
+        return path_kernel(system, HELD if scales_noise else SECOND_ORDER, law, single=not system.model.is_random)
 
     def run(self, request: Request) -> Outcome:
         rungs = Rungs(request, self.kernel)

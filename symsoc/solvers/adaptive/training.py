@@ -14,7 +14,7 @@ from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.rungs import Rungs
 from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.penalties import compliances, natural_penalties
-from symsoc.solvers.starting import first_weights, pilot_noise
+from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 
 _FIRST_ITERATIONS = 100
@@ -94,10 +94,10 @@ class Training:
     def _follow_paths(self) -> None:
         """Scales the inputs to where the paths now go, and the steps to the size that the control has reached."""
         controller = self.trial.controller(self.weights)
-        self.rungs.spread = spread = self.trial.spread(self.weights, pilot_noise(self.request))
+        self.rungs.follow(self.trial, self.weights)
         self.trial = self.rungs.trial(0, None, self.trial.objective.duals)
         self.weights = self.trial.family.fit(controller, self.trial.times)
-        times, states = spread.samples
+        times, states = self.rungs.spread.samples
         sizes = np.sqrt(np.mean(controller(times[::8], states[::8]) ** 2, axis=0))
         self.units[: len(sizes)] = np.maximum(sizes, self.units[: len(sizes)] / 2)
 
