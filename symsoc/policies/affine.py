@@ -55,7 +55,7 @@ class _Gains(Family):
     def sizes(self) -> Array:
         return np.tile(np.append(np.hypot(self.spread.centre, self.spread.width), 1), self.controls)
 
-    def metric(self, knots: Array, rows: Array, paths: int) -> Metric:
+    def metric(self, knots: Array, rows: Array) -> Metric:
         return _Moments(list(self.spread.near(knots)), self.spread.width)
 
 

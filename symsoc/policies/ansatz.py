@@ -83,7 +83,7 @@ class _Rule(Family):
         found = least_squares(lambda c: self._along_paths(c)[0] - wanted, start, lambda c: self._along_paths(c)[1], x_scale="jac")
         return found.x[None]
 
-    def metric(self, knots: Array, rows: Array, paths: int) -> Metric:
+    def metric(self, knots: Array, rows: Array) -> Metric:
         slopes = self._along_paths(rows[0])[1]
         return _Gram(slopes.T @ slopes / len(self.spread.samples[0]))
 

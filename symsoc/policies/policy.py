@@ -102,7 +102,7 @@ class Family(ABC):
         """For each weight, the typical size of the feature that it multiplies."""
         return np.ones(self.law.width)
 
-    def metric(self, knots: Array, rows: Array, paths: int) -> Metric:
+    def metric(self, knots: Array, rows: Array) -> Metric:
         return Metric()
 
     def coefficients(self, rows: Array) -> dict[Any, float]:

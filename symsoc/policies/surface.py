@@ -21,6 +21,7 @@ from symsoc.system.instance import Instance
 # By the number of states: points a side for a single solve, and the most that refinement reaches.
 _USUAL_POINTS = {1: 41, 2: 15, 3: 7}
 _MOST_POINTS = {1: 257, 2: 65, 3: 17}
+_SMOOTHING = 5e-3  # a second difference weighs as much as this share of the paths
 
 
 @dataclass(frozen=True)
@@ -120,26 +121,30 @@ class MeshValues(Family):
         points = self.mesh.points
         return control(times.repeat(len(points)), np.tile(points, (len(times), 1))).reshape(len(times), -1)
 
-    def metric(self, knots: Array, rows: Array, paths: int) -> Metric:
+    def metric(self, knots: Array, rows: Array) -> Metric:
+        from scipy import sparse
+
         states = len(self.mesh.shape)
-        visits = []
-        for x in self.spread.near(knots):
-            x = x[:: 1 + len(x) // 4096]
-            found = _cell_finder(states).table(len(x), x=x.T, law=self.law.data)
-            weights = np.ones((len(x), 1))
-            for fraction in found[:, -states:].T:
-                weights = (weights[:, :, None] * np.abs([1 - fraction, fraction]).T[:, None]).reshape(len(x), -1)
-            visits.append(np.bincount(found[:, :-states].astype(int).ravel(), weights.ravel(), self.mesh.size) / len(x))
-        return _Visits(np.array(visits), self.mesh.shape, smoothing=30 / max(paths, 3000))
+        nearby = [x[:: 1 + len(x) // 4096] for x in self.spread.near(knots)]
+        counts, x = np.array([len(x) for x in nearby]), np.concatenate(nearby)
+        found = _cell_finder(states).table(len(x), x=x.T, law=self.law.data)
+        shares = np.repeat(counts**-0.5, counts)[:, None]
+        for fraction in found[:, -states:].T:
+            shares = (shares[:, :, None] * np.array([1 - fraction, fraction]).T[:, None]).reshape(len(x), -1)
+        points = found[:, :-states].astype(int) + np.repeat(np.arange(len(knots)) * self.mesh.size, counts)[:, None]
+        starts = np.arange(len(x) + 1) * 2**states
+        features = sparse.csr_matrix((shares.ravel(), points.ravel(), starts), (len(x), len(knots) * self.mesh.size))
+        return _Visits(features.T @ features, self.mesh.shape, smoothing=_SMOOTHING)
 
 
 class _Visits(Metric):
-    """The share of the paths near each mesh point, with a penalty on bending that fades as the sample grows.
+    """The Gram matrix of the mesh's hat functions at each knot, with a penalty on bending.
 
-    Without it, a point that three paths reach would be fitted to their luck.
+    Without it, a point that three paths reach would be fitted to their luck. Its bias shrinks with the spacing, faster
+    than the mesh's own error.
     """
 
-    def __init__(self, visits: Array, shape: tuple[int, ...], smoothing: float) -> None:
+    def __init__(self, gram: Any, shape: tuple[int, ...], smoothing: float) -> None:
         from scipy import sparse
         from scipy.sparse.linalg import splu
 
@@ -151,17 +156,16 @@ class _Visits(Metric):
         axes = np.eye(len(shape), dtype=int)
         bending = smoothing * sum(differences(*(a + b)) for a in axes for b in axes)
         tilting = 1e-2 * smoothing * sum(differences(*a) for a in axes)  # for paths that stay on one line
-        each = sparse.identity(len(visits))
-        self._visits = visits.reshape(-1, 1)
-        self._bending = sparse.kron(each, bending).tocsr()
-        whole = self._bending + sparse.kron(each, tilting) + sparse.diags(visits.ravel())
+        each = sparse.identity(gram.shape[0] // math.prod(shape))
+        self._gram, self._bending = gram.tocsr(), sparse.kron(each, bending).tocsr()
+        whole = gram + 0.01 * sparse.diags(gram.diagonal()) + self._bending + sparse.kron(each, tilting)
         self._factors = splu(whole.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 
     def _by_point(self, rows: Array) -> Array:
-        return rows.reshape(len(self._visits), -1)
+        return rows.reshape(self._gram.shape[0], -1)
 
     def apply(self, rows: Array) -> Array:
-        return (self._visits * self._by_point(rows)).reshape(rows.shape)
+        return (self._gram @ self._by_point(rows)).reshape(rows.shape)
 
     def solve(self, rows: Array) -> Array:
         return self._factors.solve(self._by_point(rows)).reshape(rows.shape)

@@ -15,7 +15,7 @@ from symsoc.system.system import System
 Entry = tuple[int, int]
 
 # Order 2 needs each entry of σ at two points for each noise that moves it. Past these counts, the noise term is left
-# at order 1: more steps are then cheaper than the support points.
+# at order 1, or a feedback in it is held: more steps are then cheaper than the support points.
 _MOST_PAIRS = 256
 _MOST_PAIRS_AN_ENTRY = 3
 _MOST_POLICY_CALLS = 4
@@ -26,14 +26,16 @@ def step(system: System, control: Control, integrands: list[Node]) -> Move:
     u = control(x)
     first = system.at([*system.drift, *integrands], x, u)
     sigma = dict(zip(system.diffusion, system.at(list(system.diffusion.values()), x, u), strict=True))
+    moved_by = _entries_moved_by_each_noise(sigma)
+    if len(moved_by) > _MOST_POLICY_CALLS and system.control_scales_noise and _reads_states(system, control):
+        return held_step(system, control, integrands)
     noise = noise_terms(system, sigma)
     drifted = [value + b * DT for value, b in zip(x, first, strict=False)]
     predicted = [value + w for value, w in zip(drifted, noise, strict=True)]
     second = system.at([*system.drift, *integrands], predicted, control(predicted))
     sums = [a + b for a, b in zip(first, second, strict=True)]
 
-    moved_by = _entries_moved_by_each_noise(sigma)
-    affordable = _affordable(system, moved_by, u)
+    affordable = sum(map(len, moved_by.values())) <= _MOST_PAIRS + _MOST_PAIRS_AN_ENTRY * len(sigma)
     extra = _noise_corrections(system, control, sigma, drifted, moved_by) if affordable else [[] for _ in x]
     moved = [g.total([x[i], sums[i] * (DT / 2), noise[i], *extra[i]]) for i in range(count)]
     return Move(moved, [value / 2 for value in sums[count:]], noise, order=2 if affordable else 1)
@@ -53,11 +55,9 @@ def _entries_moved_by_each_noise(sigma: dict[Entry, Node]) -> dict[int, list[Ent
     return moved_by
 
 
-def _affordable(system: System, moved_by: dict[int, list[Entry]], u: list[Node]) -> bool:
-    calls_policy = g.inputs_of(u, "x") and system.control_scales_noise
-    if calls_policy and len(moved_by) > _MOST_POLICY_CALLS:
-        return False
-    return sum(map(len, moved_by.values())) <= _MOST_PAIRS + _MOST_PAIRS_AN_ENTRY * len(system.diffusion)
+def _reads_states(system: System, control: Control) -> bool:
+    """False for an open-loop control, and for one that is already held."""
+    return bool(g.inputs_of(control(g.variables("elsewhere", len(system.x))), "elsewhere"))
 
 
 def _noise_corrections(

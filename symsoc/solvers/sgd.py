@@ -116,7 +116,7 @@ class _Tuning:
         self.penalties = np.zeros(0)
         if trial.objective.constraints:
             steps = measure_curvature(trial, weights, noise, point).steps(trial)
-            metric = trial.family.metric(trial.times, weights, noise.paths)
+            metric = trial.family.metric(trial.times, weights)
             self.penalties = natural_penalties(compliances(trial, weights, noise, lambda g: steps * metric.solve(g))) / 2
         if mesh:
             trial.paths.use_mesh(mesh, start_there=True)

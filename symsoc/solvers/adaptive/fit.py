@@ -42,7 +42,7 @@ class Fit:
         if not np.isfinite(self.point.value + self.point.gradient.sum()):
             what = f"The paths diverge even on {trial.grid.steps:,} steps"
             raise Breakdown(lambda: divergence(trial.paths, trial.rows(weights), noise, what, ""), diverged=True)
-        self.metric = trial.family.metric(trial.times, weights, noise.paths)
+        self.metric = trial.family.metric(trial.times, weights)
         self._rigid = Rigid(trial.family) if rigid else None
         self._scatter = float(np.std(self.point.sums.cost))
         self.curvature = measure_curvature(trial, weights, noise, self.point)
@@ -105,7 +105,7 @@ class Fit:
                 else:
                     self.weights, self.point, self.remaining = minimise()
         except Unbounded as runaway:
-            raise self._unbounded(runaway.args[0]) from None
+            raise self.unbounded(runaway.args[0]) from None
         except Infeasible as failure:
             raise self._infeasible(*failure.args) from None
         return self
@@ -121,7 +121,7 @@ class Fit:
         )
         return Breakdown(lambda: SolveError(message))
 
-    def _unbounded(self, weights: Array) -> Breakdown:
+    def unbounded(self, weights: Array) -> Breakdown:
         trial = self.trial
         model, family = trial.paths.instance.model, trial.family
         row, column = np.unravel_index(np.argmax(np.abs(weights)), weights.shape)

@@ -69,7 +69,7 @@ class Ladder:
         self.fits: dict[tuple[int, int], tuple[Fit, Controller]] = {}  # on the present sample, by level and detail
         self.earlier: dict[tuple[int, int], tuple[Fit, Controller]] = {}
         self.history: list[tuple[int, float, float]] = []
-        self.accuracy = 0.04 * self.target
+        self.accuracy = self._tightest = self.target * (0.1 if self.feedback else 0.04)
         self.estimated = False
 
     def run(self) -> Outcome:
@@ -188,6 +188,7 @@ class Ladder:
             used = self.budget.used
             try:
                 errors = self._errors(level, detail, has_mesh)
+                self._require_sane(self._at(level, detail)[0], first)
             except Breakdown as breakdown:
                 failures += not breakdown.diverged
                 if failures > _MOST_FAILURES or not (rungs.refine() or not breakdown.diverged):
@@ -195,7 +196,7 @@ class Ladder:
                 if not breakdown.diverged:
                     self._grow(4)
                 level -= level > (1 if self.feedback else 2)
-                self._forget()
+                self.fits, self.earlier, rungs.spread = {}, {(0, 1): (first, first.controller())}, first.spread
                 continue
             except ProblemError:  # the next rung would not fit in memory
                 if not self.estimated:
@@ -225,7 +226,7 @@ class Ladder:
                 share = max(target - errors.steps - errors.mesh, target / 2)
                 self._grow(min((1.1 * needs[worst] / share) ** 1.6, 8 if self.feedback else 16, room))
             level, detail = level + (worst == "steps"), detail + (worst == "mesh")
-            self.accuracy = 0.04 * self.target * min(max(errors.total / (4 * target), 1), 5)
+            self.accuracy = self._tightest * min(max(errors.total / (4 * target), 1), 5)
             rungs.follow(fit.trial, fit.weights)
 
     def _grow(self, factor: float) -> None:
@@ -252,6 +253,12 @@ class Ladder:
             beyond = gaps[0] / (0.7 * fastest - 0.7)
         mesh = gap(controller, self._at(level, detail - 1)[1]) / 2.5 if has_mesh else 0.0
         return Errors(beyond + sum(gaps) * fixed, mesh, 1.1 * fit.sampling_error, fit.remaining)
+
+    def _require_sane(self, fit: Fit, first: Fit) -> None:
+        """A finer rung whose cost is far from the first rung's has found a flaw in its steps or its sample, no optimum."""
+        scale = abs(self.idle_cost - first.point.cost) + abs(first.point.cost) + first.energy
+        if first.weights.any() and abs(fit.point.cost - first.point.cost) > 1e3 * scale > 0:
+            raise fit.unbounded(fit.weights)
 
     def _slips(self, fit: Fit, controller: Controller, level: int, detail: int) -> Errors:
         """Bounds on the constraints' violation, relative to their ranges. A finer grid also looks between the steps."""

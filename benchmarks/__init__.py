@@ -1,0 +1,1 @@
+"""Reference problems, the peers, and the commands behind the figures in docs/."""

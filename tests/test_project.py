@@ -1,0 +1,63 @@
+"""The repository itself: its generated files, its examples, its docs and the direction of its imports."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+# A stage imports only earlier ones.
+STAGES = "errors arrays files limits graph model equations system problem control schemes codegen compiling runtime policies results solvers api sweeping".split()
+
+
+def test_imports_run_one_way():
+    for path in (ROOT / "symsoc").rglob("*.py"):
+        stage = path.relative_to(ROOT / "symsoc").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("symsoc") and stage in STAGES:
+                for used in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert STAGES.index(used) <= STAGES.index(stage), f"{path} imports {used}"
+        assert stage in STAGES or stage.startswith("__")
+
+
+def test_the_generated_files_are_fresh(tmp_path):
+    subprocess.run([sys.executable, ROOT / "generated" / "refresh.py", tmp_path], check=True)
+    fresh, kept = ({path.relative_to(root): path.read_text() for path in root.glob("example*/*")} for root in (tmp_path, ROOT / "generated"))
+    assert fresh.keys() == kept.keys()
+    stale = [str(name) for name in fresh if fresh[name] != kept[name]]
+    assert not stale, "run: python generated/refresh.py"
+
+
+@pytest.mark.parametrize("name", ["example_1", "example_2", "order_execution", "epidemic", "battery", "pd_gains", "heston_hedge", "cart_pole"])
+def test_an_example_runs(name, tmp_path):
+    run = subprocess.run([sys.executable, "-W", "error::UserWarning", ROOT / "examples" / f"{name}.py", tmp_path], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert (tmp_path / f"{name}.png").stat().st_size > 5000
+
+
+PAGES = [path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in path.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
+    run = subprocess.run([sys.executable, "-W", "error::UserWarning", "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def test_the_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_notebook_shows_mathematics():
+    import nbclient
+    import nbformat
+
+    notebook = nbclient.execute(nbformat.read(ROOT / "docs" / "equations.ipynb", 4))
+    shown = [output for cell in notebook.cells for output in cell.get("outputs", []) if "text/latex" in output.get("data", {})]
+    assert len(shown) >= 3

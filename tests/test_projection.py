@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import sympy as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+
+import symsoc
+from benchmarks import cases, judge
+from tests.support import problem, t, x
+
+p, q, r = controls = sp.symbols("p q r")
+SIMPLEX = {"bounds": dict.fromkeys(controls, (0, None)), "constraints": [sp.Eq(p + q + r, 1)]}
+SETS = {
+    "simplex": SIMPLEX,
+    "simplex by relations": {"constraints": [p >= 0, q >= 0, r >= 0, p + q + r <= 1]},
+    "ball and box": {"bounds": {p: (0.2, 2), q: (None, 0.1)}, "constraints": [sp.sqrt(p**2 + q**2 + r**2) <= 1 + t]},
+    "tilted ellipsoid and plane": {"constraints": [(p - 1) ** 2 + 9 * (q + p / 2) ** 2 + r**2 / 4 <= 2, sp.Eq(p - r, 0.3)]},
+    "two equalities in a box": {"bounds": dict.fromkeys(controls, (-1, 1)), "constraints": [sp.Eq(p + 2 * q, 0.5), sp.Eq(q - r, 0.1)]},
+    "diamond": {"constraints": [sp.Abs(p) + sp.Abs(q) <= 1, r >= p**2]},
+}
+
+
+def on(limits, **changes):
+    return problem(controls=controls, **{"drift": [p - q], "running_cost": x**2 + p**2 + q**2 + (r - 2) ** 2} | limits | changes)
+
+
+def slack(limits, time):
+    """A function of the control that is nowhere negative inside the set."""
+    parts = []
+    for relation in limits["constraints"]:
+        parts += [relation.lhs - relation.rhs, relation.rhs - relation.lhs] if relation.is_Equality else [relation.gts - relation.lts]
+    for control, (low, high) in limits.get("bounds", {}).items():
+        parts += [control - low] if low is not None else []
+        parts += [high - control] if high is not None else []
+    return sp.lambdify([controls], [part.subs(t, time) for part in parts])
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_the_projection_is_feasible_and_nearest(name):
+    instance, room = on(SETS[name])._instance, slack(SETS[name], 0.5)
+    others = instance.project(np.full(200, 0.5), np.random.default_rng(0).normal(size=(200, 3)))
+
+    @settings(max_examples=15)
+    @given(st.lists(st.floats(-3, 3), min_size=3, max_size=3), st.sampled_from([1, 30]))
+    def check(point, scale):
+        point = scale * np.array(point)
+        (nearest,) = instance.project(np.array([0.5]), point[None])
+        assert min(room(nearest)) > -1e-12
+        assert np.max((others - nearest) @ (point - nearest)) < 1e-9 * scale  # the paper's (2.11)
+
+    check()
+
+
+def test_against_a_general_optimiser():
+    limits, point = SETS["ball and box"], np.array([-1.0, 2.0, 3.0])
+    expected = minimize(lambda w: np.sum((w - point) ** 2), [0.3, 0, 0], constraints={"type": "ineq", "fun": slack(limits, 0)}, tol=1e-14).x
+    np.testing.assert_allclose(on(limits)._instance.project(np.zeros(1), point[None])[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", [symsoc.Adaptive(), symsoc.SGD(2000), symsoc.Grid()], ids=lambda s: type(s).__name__)
+def test_ball(solver):
+    case = cases.ball()
+    solution = symsoc.solve(symsoc.Problem(**case.spec), solver)
+    assert judge.control_error(case, solution.control) < 0.02
+    assert np.sum(solution.control(np.linspace(0, 1, 999)) ** 2, axis=1).max() <= 9 + 1e-12
+
+
+def test_a_simplex_with_a_known_answer():
+    solution = symsoc.solve(on(SIMPLEX, running_cost=(p - 2 * t) ** 2 + (q - 0.5) ** 2 + (r + 1) ** 2))
+    share = sp.Min(t + 0.25, 1)
+    assert solution.error([share, 1 - share, 0]) < 1e-3
+    values = solution.control(np.linspace(0, 1, 999))
+    assert values.min() >= 0 and np.abs(values.sum(axis=1) - 1).max() < 1e-12
+
+
+def test_a_feedback_stays_on_the_simplex_far_beyond_its_paths():
+    stated = on(SIMPLEX, running_cost=x**2 + p**2 + q**2 + r**2)
+    solution = symsoc.solve(stated, symsoc.Adaptive(1e-2), policy=symsoc.Affine())
+    values = solution.control(0.5, np.array([-1e6, -3, 0, 2, 1e6]))
+    assert values.min() >= 0 and np.abs(values.sum(axis=1) - 1).max() < 1e-12
+    assert solution.cost < symsoc.solve(stated).cost
