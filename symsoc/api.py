@@ -112,6 +112,8 @@ def _request(
     check_choices(solver, policy)
     policy = policy or OpenLoop()
     instance.require_no_jumps()
+    if instance.model.constraints:
+        instance.require_feasible_start()
     if policy.feedback:
         reach.require_means_where_noisy(instance.model, feedback=True)
     start = None if guess is None else _read_control(instance, guess, "guess")

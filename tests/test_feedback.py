@@ -54,7 +54,7 @@ def test_an_ansatz_that_jumps_is_refused():
 
 def test_a_network_in_ten_dimensions():
     case = cases.barrier_crossing_10()
-    solution = symsoc.solve(symsoc.Problem(**case.spec), Adaptive(0.05), policy=Neural())
+    solution = symsoc.solve(symsoc.Problem(**case.spec), Adaptive(0.02), policy=Neural())
     assert (case.idle - solution.cost) / (case.idle - case.cost) > 0.97
 
 

@@ -19,7 +19,7 @@ POLICIES = [OpenLoop(), Surface(), Affine(), Ansatz([g * sp.tanh(x) + h, h * y *
 def trial_of(stated, policy, steps, guess=None):
     asked = request(stated, Adaptive(), policy, steps, guess)
     rungs = Rungs(asked, Adaptive().kernel)
-    rungs.stabilise(Noise(1, 256, 8), 1)
+    rungs.stabilise(Noise(1, 512, 8), 1)
     trial = rungs.trial(0, 1)
     return trial, first_weights(asked, trial)
 
@@ -35,8 +35,8 @@ def remainder_slope(trial, weights, sizes):
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: type(policy).__name__)
 def test_policy_gradients_with_bounds_active(policy):
     trial, weights = trial_of(symsoc.Problem(**GENERAL, bounds={u: (-0.1, 0.15)}), policy, 6)
-    sizes = [8e-3, 4e-3, 2e-3] if isinstance(policy, Neural) else [1e-3, 3e-4, 1e-4]  # a network rounds to float32
-    assert remainder_slope(trial, weights, sizes) == pytest.approx(2, abs=0.25)
+    sizes = [8e-3, 4e-3, 2e-3] if isinstance(policy, Neural) else [1e-4, 3e-5, 1e-5]  # a network rounds to float32
+    assert remainder_slope(trial, weights, sizes) > 1.6  # a wrong gradient gives 1; paths that cross a kink blur the 2
 
 
 def test_the_gradient_through_a_ball():

@@ -70,8 +70,8 @@ def test_lagranges_and_kanes_equations_with_a_velocity_as_a_state():
     kane = mechanics.KanesMethod(frame, [q], [speed], [q.diff() - speed])
     kane.kanes_equations([mechanics.Particle("p", point, 1)], [(point, force * frame.x)])
     for velocity, method in ((q.diff(), lagrange), (speed, kane)):
-        cost = force**2 / 2 + sp.Derivative(q**2, q.args[0]) * (method is lagrange)  # integrates to q(1)**2
-        stated = problem(states=[q, velocity], controls=[force], initial=[0, 1], drift=method.rhs(), diffusion=None, running_cost=cost, terminal_cost=q**2 * (method is kane))
+        cost = force**2 / 2 + sp.Derivative(q**2, q.args[0]) * int(method is lagrange)  # integrates to q(1)**2
+        stated = problem(states=[q, velocity], controls=[force], initial=[0, 1], drift=method.rhs(), diffusion=None, running_cost=cost, terminal_cost=q**2 * int(method is kane))
         assert symsoc.solve(stated).error(-1.2 * (1 - t)) < 1e-3
 
 

@@ -59,11 +59,17 @@ def random_problem(seed, smooth):
     }
 
 
+def as_tuple(nested):
+    return sp.Tuple(*map(as_tuple, nested)) if isinstance(nested, list) else nested
+
+
 def by_sympy(spec, controls, normals):
     """The last state and the cost of Euler steps, in 40 digits."""
     arguments = [spec["time"], spec["states"], spec["controls"], *spec["parameters"]]
     parts = [spec["drift"], spec["diffusion"], spec["running_cost"], spec["terminal_cost"]]
-    drift, diffusion, running, terminal = (sp.lambdify(arguments, part, "mpmath", dummify=True) for part in parts)
+    plain = {symbol: sp.Dummy(real=True) for symbol in sp.flatten(arguments)}  # lambdify itself trips on hostile names
+    arguments, *parts = as_tuple([arguments, *parts]).xreplace(plain)
+    drift, diffusion, running, terminal = (sp.lambdify(arguments, part, "mpmath") for part in parts)
 
     def run(controls):
         dt, state, cost = mpmath.mpf(0.25), list(map(mpmath.mpf, spec["initial"])), 0

@@ -15,11 +15,11 @@ def test_the_kernel_is_the_papers_scheme(batch):
     paper, control = Transcription(GENERAL), np.full((steps, 2), 0.1)
     for sample in normals:
         gradient = np.mean([paper.path_gradient(lambda n, _, now=control: now[n], path) for path in sample], axis=0)
-        control = np.clip(control - rate * gradient, [-0.3, -np.inf], [0.5, 0.12])
+        control = np.clip(control - rate * gradient, [0.02, -np.inf], [0.5, 0.12])
 
-    solver, stated = SGD(iterations, rate, batch), symsoc.Problem(**GENERAL, bounds={u: (-0.3, 0.5), v: (None, 0.12)})
+    solver, stated = SGD(iterations, rate, batch), symsoc.Problem(**GENERAL, bounds={u: (0.02, 0.5), v: (None, 0.12)})
     found = solver.run(request(stated, solver, steps=steps, guess=0.1), normals.reshape(iterations, batch, -1))
-    assert control.min() == -0.3
+    assert control[:, 0].min() == 0.02
     np.testing.assert_allclose(found.controller.rows, control, rtol=0, atol=1e-12)
 
 

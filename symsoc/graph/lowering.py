@@ -138,6 +138,8 @@ class Lowering:
         A control that leaves the domain is not guarded: its NaN tells the solver to step back.
         """
         value = self(expr)
+        if floor.data == SMALLEST and g.inputs_of([value], "u") and not expr.is_nonnegative:
+            return value  # as in log(u * x), where a floor would hide from the control which way the domain lies
         if value.level > Level.TIME and (expr.free_symbols & self._states or expr.is_nonnegative):
             return value if expr.is_positive else g.where(floor, value, value, floor)
         return value

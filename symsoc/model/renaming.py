@@ -69,10 +69,10 @@ class Renaming:
         def rename(part: sp.Basic, bound: frozenset[sp.Basic], evaluated: bool) -> sp.Basic:
             if part in self.forward and part not in bound:
                 return self.forward[part]
-            if part in bound or (part.is_Atom and not part.is_Symbol):
+            if part in bound or (part.is_Atom and not part.is_Symbol and not is_random(part)):
                 return self._require_real(part, expr, argument)
             if part not in done:
-                if not evaluated and _needs_evaluation(part):
+                if not evaluated and not is_random(part) and _needs_evaluation(part):
                     done[part] = rename(_evaluate(part), bound, True)
                 elif is_random(part) or isinstance(part, (*_NAMED, sp.Derivative)):
                     raise self._undeclared(part, expr, argument)

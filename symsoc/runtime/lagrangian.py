@@ -39,6 +39,10 @@ class Point(NamedTuple):
     sums: Sums
     excess: Array  # (steps + 1, constraints), and 0 where a constraint does not apply
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
+
 
 class Lagrangian:
     def __init__(self, paths: Paths, duals: Duals | None = None) -> None:
@@ -105,15 +109,6 @@ class Lagrangian:
         with np.errstate(all="ignore"):
             shifts = ((point.sums.means[..., : self.count] - self.means) * self.prices).sum(axis=(1, 2))
             return point.sums.cost + shifts + (point.value - point.cost)
-
-    @cached_property
-    def initial_excess(self) -> Array:
-        """Each constraint's excess at the initial state; NaN for one that holds a control."""
-        instance = self.paths.instance
-        system, means = instance.system, np.zeros(self.count)
-        for _ in range(self._depth):
-            means = instance.values.table(system.inners, np.zeros(1), x=instance.typical_start, u=[np.nan] * system.controls, means=means)[0]
-        return instance.values.table(system.excesses, np.zeros(1), means=means)[0]
 
     def excess_at(self, means: Array) -> Array:
         return self._tables(means)[:, : len(self.constraints)] * (self.shares > 0)

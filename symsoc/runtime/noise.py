@@ -38,6 +38,7 @@ def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: i
     if noise.supplied is not None:
         fields["supplied"] = in_blocks(noise.supplied, source.lanes)
     elif noise.replicates and source.lanes > 1:
+        assert noise.paths % (noise.replicates * source.lanes) == 0, "each replicate must fill whole blocks"
         layout = (source.draws, source.normals, min(brownian, source.normals))
         dimensions, rows, angles = _bridge(grid.base.tobytes(), grid.halvings, *layout)
         pairs = source.lanes // 2

@@ -44,6 +44,7 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
                 found = np.abs((change * response).sum(axis=1) / (change * change).mean(axis=1) / trial.mass)[:, None]
                 slope = slope.sum(axis=1)
             found[~np.isfinite(found)] = 0
+            found = np.maximum(found, found.mean(axis=0) / 2) if pointwise else found  # each comes from few paths
             found[1:-1] = np.maximum(found[1:-1], (found[2:] + found[:-2]) / 8)
             # Where the control enters linearly, a Newton step should cross its range, or go well beyond its size.
             reach = 10 * spans[group] if np.isfinite(spans[group]) else 1e6 * max(size, np.abs(change).max())
@@ -81,13 +82,16 @@ def _respond(
     """A small change along the direction and the gradient's response, at a size that rounding does not swamp."""
     amplitude, base = 1e-3 * size, np.abs(point.gradient[:, moved]).max()
     change = response = np.zeros((len(weights), moved.sum()))
-    trend = 0
+    # A feedback that rests on a bound has a kink there, which no difference may straddle.
+    on_kink = trial.family.law.feedback and trial.paths.instance.model.has_control_set and not trial.paths.source.projects
+    trend, sides = 0, (2, 1, -1, -2) if on_kink else (1, -1)
     for _ in range(7):
-        ends = [trial.project(weights + side * amplitude * direction) for side in (1, -1)]
-        up, down = (trial(end, noise).gradient[:, moved] for end in ends)
-        largest = np.abs(up - down).max()
+        ends = [trial.project(weights + side * amplitude * direction) for side in sides]
+        slopes = [trial(end, noise).gradient[:, moved] for end in ends]
+        difference = sum(up - down for up, down in zip(slopes[::2], slopes[1::2], strict=True))
+        largest = np.abs(difference).max()
         if np.isfinite(largest):
-            change, response = (ends[0] - ends[1])[:, moved], up - down
+            change, response = (ends[0] - ends[1])[:, moved], difference
         if not np.isfinite(largest) or (largest > 1e6 * base > 0 and not weights[:, moved].any()):
             wanted = -1
         else:

@@ -25,7 +25,7 @@ Report = Callable[[Array, float, float], None]
 def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, seed: int | None, report: Report) -> tuple[Array, bool]:
     """With a `seed`, a start that is stationary is disturbed first: it may be no minimum."""
     point = trial(u, noise)
-    if not np.isfinite(point.value + point.gradient.sum()):
+    if not point.is_finite:
         raise divergence(trial.paths, u, noise, "The first iteration diverged", _ADVICE)
     curvature = measure_curvature(trial, u, noise, point)
     steps, units = curvature.steps(trial), curvature.units
@@ -36,17 +36,17 @@ def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, seed: int 
     rate, costs = 1.0, [point.value]
     for iteration in range(most):
         size = max(float(np.linalg.norm(u)), 1e-6 * units.max(), 1e-300)
-        if iteration and np.linalg.norm(trial.project(u - steps * point.gradient) - u) <= TOLERANCE * size:
+        if iteration and np.linalg.norm(trial.project(u - max(rate, 1) * steps * point.gradient) - u) <= TOLERANCE * size:
             return u, True
         # The cost only guards against a wild step, so it is given slack.
         ceiling = max(costs[-10:]) + 0.05 * (costs[0] - min(costs)) + 1e-4 * abs(costs[0])
         for _ in range(12):
             moved = trial.project(u - rate * steps * point.gradient)
             there = trial(moved, noise)
-            if there.value <= ceiling and np.isfinite(there.gradient.sum()):
+            if there.value <= ceiling and there.is_finite:
                 break
             rate /= 4
-        if not (abs(there.value) < 1e100 and np.abs(moved).max() < 1e20 * max(units.max(), 1e-280) and np.isfinite(there.gradient.sum())):
+        if not (abs(there.value) < 1e100 and np.abs(moved).max() < 1e20 * max(units.max(), 1e-280) and there.is_finite):
             what = f"The iteration diverged at iteration {iteration + 1}, so the cost may be unbounded below"
             raise divergence(trial.paths, moved, noise, what, _ADVICE)
         step, change = moved - u, there.gradient - point.gradient

@@ -29,6 +29,7 @@ from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid
 
 _ROUNDS = 400  # in which means and multipliers are brought up to date
+_SHAKE = 0.005  # the variance that noise may give the weights, in squared units
 _RETRIES = 4  # at a tenth of the rate, if a rate that we chose diverges
 
 
@@ -111,7 +112,7 @@ class _Tuning:
         self.trial, mesh, random = trial, trial.family.mesh, request.instance.model.is_random
         self.noise = noise = Noise(stream(request.seed, PILOT, 1), 512 if random else 1)
         point = trial(weights, noise)
-        if not np.isfinite(point.value + point.gradient.sum()):
+        if not point.is_finite:
             raise divergence(trial.paths, weights, noise, "The first iteration diverged", "Use more `steps`, or a `guess`.")
         self.penalties = np.zeros(0)
         if trial.objective.constraints:
@@ -130,8 +131,11 @@ class _Tuning:
         self.rate = 0.7 / self._largest_eigenvalue(request, weights, noise, units)
         # Noise should shake the weights by only a small part of a unit.
         few = [trial(weights, Noise(noise.key, 1, iteration=1000 + i)).gradient for i in range(16 * random)]
-        shake = np.mean(np.var(np.array(few) * self.scales / units, axis=0)) / batch if few else 0
-        self.rate = min(self.rate, 0.005 / shake) if shake > 0 else self.rate
+        shake = np.var(np.array(few) * self.scales / units, axis=0) / batch if few else np.zeros(1)
+        if mesh:  # its points are separate problems, and a few at the edge may be far noisier than the rest
+            self.scales /= np.maximum(self.rate * shake.mean(axis=0) / _SHAKE, 1)
+        else:
+            self.rate /= max(self.rate * shake.mean() / _SHAKE, 1)
         trial.objective.frozen = False
 
     def _largest_eigenvalue(self, request: Request, weights: Array, noise: Noise, units: Array) -> float:

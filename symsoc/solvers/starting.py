@@ -21,13 +21,13 @@ def resting_spread(instance: Instance) -> Spread:
     return Spread(np.array([0, instance.horizon]), np.array([[start, start]]))
 
 
-def idle_control(instance: Instance) -> Control:
+def idle_control(instance: Instance, stretch: float = 1.0) -> Control:
     """Zero, or the nearest control at which the equations and their slopes are defined, as with a cost of -log(u)."""
     target, inward = instance.remember("idle", lambda: _find_idle(instance))
 
     def control(times: Array, states: Array) -> Array:
         count = max(len(times), len(states))
-        return _near_zero(instance, np.broadcast_to(times, count), target, inward)
+        return _near_zero(instance, np.broadcast_to(times, count), stretch * target, inward)
 
     return control
 
@@ -75,12 +75,24 @@ def pilot_noise(request: Request, steps: int) -> Noise:
 
 
 def first_weights(request: Request, trial: Trial) -> Array:
-    family = trial.family
-    if request.guess is None:
-        weights = family.start(idle_control(request.instance), trial.times)
-    else:
-        weights = family.fit(request.guess, trial.times)
-    return trial.project(np.ascontiguousarray(weights, float))
+    family, instance = trial.family, request.instance
+
+    def weights_for(stretch: float) -> Array:
+        guess = request.guess
+        rows = family.start(idle_control(instance, stretch), trial.times) if guess is None else family.fit(guess, trial.times)
+        return trial.project(np.ascontiguousarray(rows, float))
+
+    weights = weights_for(1)
+    if request.guess is None and instance.remember("idle", lambda: _find_idle(instance))[1]:
+        # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls.
+        noise = Noise(stream(request.seed, PILOT), 256 if instance.model.is_random else 1)
+        cost = trial(weights, noise, backward=False).cost
+        for power in range(1, 60):
+            further = weights_for(2.0**power)
+            if not (later := trial(further, noise, backward=False).cost) < cost:
+                break
+            weights, cost = further, later
+    return weights
 
 
 def scout(request: Request, make_trial: Callable[[Spread], Trial]) -> Spread:

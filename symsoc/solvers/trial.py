@@ -1,5 +1,6 @@
 """A family of controls on one time grid, as a function from weights to an objective."""
 
+import dataclasses
 from functools import cached_property
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller, locate
 from symsoc.control.formula import controller_for
+from symsoc.graph import nodes as g
 from symsoc.policies.policy import Family, Spread
 from symsoc.runtime.lagrangian import Duals, Lagrangian, Point
 from symsoc.runtime.noise import Noise
@@ -53,6 +55,21 @@ class Trial:
 
     def project(self, weights: Array) -> Array:
         return self.paths.project(weights)
+
+    def revived(self, weights: Array, spread: Spread) -> Array:
+        """A feedback that is outside its set on every path has no gradient. This shifts it until a few paths are inside."""
+        family, instance = self.family, self.paths.instance
+        if family.law.holds_controls or not (family.groups_are_controls and instance.model.has_control_set):
+            return weights
+        weights, controller = weights.copy(), self.controller(weights)
+        unlimited = dataclasses.replace(controller, projection=tuple(g.variables("point", controller.controls)))
+        times, states = spread.samples
+        beyond = unlimited(times, states) - controller(times, states)
+        nearest = np.abs(times[:, None] - self.times).argmin(axis=1)
+        for row in np.unique(nearest):
+            low, high = np.quantile(beyond[nearest == row], [0.02, 0.98], axis=0)
+            weights[row, family.offsets] -= np.maximum(low, 0) + np.minimum(high, 0)
+        return weights
 
     def spread(self, weights: Array, noise: Noise) -> Spread:
         states, adjoints = self.paths.trace(self.rows(weights), noise)

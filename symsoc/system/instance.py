@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symsoc.arrays import Array
-from symsoc.errors import ProblemError
+from symsoc.errors import ProblemError, SolveError
 from symsoc.graph import nodes as g
 from symsoc.graph.nodes import Node
 from symsoc.model.model import Value
@@ -95,6 +95,24 @@ class Instance(Remembering):
         for i in np.flatnonzero(~np.isfinite(start[: self.system.states]))[:1]:
             raise ProblemError(f"`initial` gives {self.model.shown(self.model.states[i])} the value {start[i]}.")
         return start
+
+    @cached_property
+    def initial_excess(self) -> Array:
+        """Each constraint's excess at the typical start; NaN for one that holds a control."""
+        system, start = self.system, np.zeros(1)
+        means = np.zeros(len(system.means))
+        for i, inner in enumerate(system.inners):
+            means[i] = self.values.table([inner], start, x=self.typical_start, u=[np.nan] * system.controls, means=means)[0, 0]
+        return self.values.table(system.excesses, start, means=means)[0]
+
+    def require_feasible_start(self) -> None:
+        for constraint, excess in zip(self.model.constraints, self.initial_excess, strict=True):
+            excess = abs(excess) if constraint.equality else excess
+            if constraint.site == "after" and not self.model.draws and excess > 1e-12 * np.abs(self.typical_start).max():
+                raise SolveError(
+                    f"The constraints cannot be met: {constraint.relation} is off by {excess:.3g} at t = 0, before any "
+                    "control acts. Change `initial`, or let the limit depend on time."
+                )
 
     def require_no_jumps(self) -> None:
         self.remember("no jumps", lambda: switches.require_no_jumps(self.values, self.horizon))

@@ -89,9 +89,10 @@ class ControlSet:
             pushes += push
 
         # A far point loses digits in z. So, once settled, start again from the result: that leaves it feasible.
+        # A point that is settled by the first sweep was inside already.
         settled = where(_SETTLED * _size([*z, *pushes]), _size(moves), where(sweeps, _SWEEPS_A_PASS, 0, 1), 1)
         u = [self._clip(i, value) for i, value in enumerate(z)]
-        counters = [(1 - settled) * (sweeps + 1), g.at_least(polishing, settled), 1 - settled * polishing]
+        counters = [(1 - settled) * (sweeps + 1), g.at_least(polishing, settled), 1 - settled * where(0, sweeps, polishing, 1)]
         return [*u, *z, *(value for dual in duals for value in dual), *counters]
 
     def _visit_plane(self, plane: Quadric, z: list[Node], dual: list[Node]) -> tuple[list[Node], ...]:

@@ -1,6 +1,7 @@
 """One rung of the ladder: the best control of one family, on one grid and one fixed sample."""
 
 import dataclasses
+import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Duals, Point
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.adaptive.budget import Budget
+from symsoc.solvers.adaptive.kinks import Kinks
 from symsoc.solvers.adaptive.multipliers import Infeasible, Multipliers
 from symsoc.solvers.adaptive.quasi_newton import Minimum, QuasiNewton, Unbounded
 from symsoc.solvers.curvature import measure_curvature
@@ -39,7 +41,7 @@ class Fit:
         self.remaining, self.latest = np.inf, weights  # `latest` follows the iterations, for an early end
         self.duals: Duals = trial.objective.duals
         self.point = trial(weights, noise)
-        if not np.isfinite(self.point.value + self.point.gradient.sum()):
+        if not self.point.is_finite:
             what = f"The paths diverge even on {trial.grid.steps:,} steps"
             raise Breakdown(lambda: divergence(trial.paths, trial.rows(weights), noise, what, ""), diverged=True)
         self.metric = trial.family.metric(trial.times, weights)
@@ -53,6 +55,10 @@ class Fit:
         self.point = self._smoothed(weights, self.point)
         curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
         self.optimiser = QuasiNewton(self.newton, trial.project, self.norm, self.size, curved)
+        if kinks := Kinks.of(trial, weights, self.curvature.units.max()):
+            self.optimiser.project, self.optimiser.hop = kinks.project, kinks.hop
+            self.weights = kinks.project(weights)
+            self.point = trial(self.weights, noise)
 
     def newton(self, gradient: Array) -> Array:
         return self._steps * (self._rigid or self.metric).solve(gradient)
@@ -163,16 +169,14 @@ class Fit:
 
     def _replicate(self, number: int) -> Array:
         noise = Noise(self.noise.key, self.noise.paths // REPLICATES, 1, number)
-        pairs = self.optimiser.pairs
-        self.optimiser.pairs = list(pairs)
+        optimiser = copy.copy(self.optimiser)
+        optimiser.pairs, optimiser.hop = list(optimiser.pairs), None
         try:
-            return self.optimiser.minimise(
+            return optimiser.minimise(
                 lambda x: self.evaluate(x, noise), self.weights, self.evaluate(self.weights, noise), 1e-6, 5
             ).weights
         except Unbounded:
             return 2 * self.weights * (-1) ** number
-        finally:
-            self.optimiser.pairs = pairs
 
     @cached_property
     def constraint_error(self) -> float:
@@ -184,6 +188,17 @@ class Fit:
         doubt = _STUDENT_95 * excesses.std(axis=0, ddof=1) / np.sqrt(REPLICATES)
         binding = (self.point.excess + doubt > 0) | objective.equality
         return float((doubt * binding / self.ranges).max())
+
+    @property
+    def switching_error(self) -> float:
+        """An open-loop control that leaps within a step may be on the wrong side for half of it, on any grid."""
+        weights, grid = self.weights, self.trial.grid
+        if not self.trial.family.law.plain or grid.steps < 2:
+            return 0.0
+        leaps = np.abs(weights[1:] - weights[:-1])
+        leaps[(grid.breaks[1:-1] << grid.halvings) - 1] = 0
+        leaps *= leaps > max(0.3, 8 / grid.steps) * (weights.max(axis=0) - weights.min(axis=0))
+        return float(np.sqrt(np.vdot(leaps * self._mass[1:], leaps) / 2)) / self.size(weights)
 
     def violation(self, point: Point) -> float:
         """The worst violation of a constraint at a point of any grid, relative to its range."""

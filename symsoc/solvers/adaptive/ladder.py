@@ -163,7 +163,7 @@ class Ladder:
 
     def _solve(self, level: int, detail: int, start: Fit, controller: Controller | None = None, most: int = _MOST_ITERATIONS) -> Fit:
         trial = self.rungs.trial(level, detail, start.duals)
-        weights = self._carry(controller or start.controller(), trial)
+        weights = trial.revived(self._carry(controller or start.controller(), trial), self.rungs.spread)
         return self._finish(self._begin(Fit(trial, weights, self.noise, self.rungs.spread, self.budget)), 1, most)
 
     def _at(self, level: int, detail: int) -> tuple[Fit, Controller]:
@@ -220,7 +220,7 @@ class Ladder:
             }
             worst = max(needs, key=lambda source: needs[source] * (1 if source == "sampling" else 1.5))
             room = (1 - self.budget.used) / max(self.budget.used - used, 1e-9)
-            if met or needs[worst] < (errors.total - errors.optimiser) / 8 or not needs[worst] > errors.optimiser / 100 or room < 1.5:
+            if met or needs[worst] < (errors.total - errors.optimiser) / 8 or not needs[worst] > min(errors.optimiser, target) / 5 or room < 1.5:
                 return request.best()
             if worst == "sampling":
                 share = max(target - errors.steps - errors.mesh, target / 2)
@@ -252,7 +252,7 @@ class Ladder:
         else:
             beyond = gaps[0] / (0.7 * fastest - 0.7)
         mesh = gap(controller, self._at(level, detail - 1)[1]) / 2.5 if has_mesh else 0.0
-        return Errors(beyond + sum(gaps) * fixed, mesh, 1.1 * fit.sampling_error, fit.remaining)
+        return Errors(max(beyond + sum(gaps) * fixed, fit.switching_error), mesh, 1.1 * fit.sampling_error, fit.remaining)
 
     def _require_sane(self, fit: Fit, first: Fit) -> None:
         """A finer rung whose cost is far from the first rung's has found a flaw in its steps or its sample, no optimum."""

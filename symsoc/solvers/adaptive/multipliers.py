@@ -39,7 +39,7 @@ class Multipliers:
     def _ranges(self) -> Array:
         """What each constrained quantity covers, from the start on; or at least part of what the control moves it by."""
         objective = self.objective
-        covered = np.vstack([np.where(objective.shares > 0, self.fit.point.excess, np.nan), objective.initial_excess])
+        covered = np.vstack([np.where(objective.shares > 0, self.fit.point.excess, np.nan), objective.paths.instance.initial_excess])
         reach = np.sqrt(self._compliance * self.fit.energy)
         return np.max([np.nanmax(covered, axis=0) - np.nanmin(covered, axis=0), 0.03 * reach, 1e-6 * self._first + 1e-300], axis=0)
 

@@ -40,6 +40,7 @@ class QuasiNewton:
         curved: bool,
     ) -> None:
         self.newton, self.project, self.norm, self.size, self.curved = newton, project, norm, size, curved
+        self.hop: Callable[..., tuple[Array, Point]] | None = None  # may move weights across kinks, between iterations
         self.pairs: list[tuple[Array, Array, float]] = []  # step, change of gradient, and their curvature ratio
 
     def minimise(
@@ -54,6 +55,9 @@ class QuasiNewton:
         first_size, recent = 0.0, []
         slope, plain, free = self._residual(x, point.gradient)
         for iteration in range(most + 1):
+            if self.hop:
+                x, point = self.hop(function, x, point)
+                slope, plain, free = self._residual(x, point.gradient)
             direction = -self.inverse(slope, free) if self.pairs else plain
             size = self.size(x)
             # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.

@@ -96,7 +96,7 @@ class Training:
         controller = self.trial.controller(self.weights)
         self.rungs.follow(self.trial, self.weights)
         self.trial = self.rungs.trial(0, None, self.trial.objective.duals)
-        self.weights = self.trial.family.fit(controller, self.trial.times)
+        self.weights = self.trial.revived(self.trial.family.fit(controller, self.trial.times), self.rungs.spread)
         times, states = self.rungs.spread.samples
         sizes = np.sqrt(np.mean(controller(times[::8], states[::8]) ** 2, axis=0))
         self.units[: len(sizes)] = np.maximum(sizes, self.units[: len(sizes)] / 2)
