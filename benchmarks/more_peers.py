@@ -32,9 +32,10 @@ def diffrax_sgd(spec, steps, iterations, rate, batch):
         return lambda t, y, u: jnp.array(function(t, y[:-1], u[jnp.minimum(jnp.int32(t / dt + 1e-9), steps - 1)]), float)
 
     def path_cost(u, key):
-        brownian = diffrax.UnsafeBrownianPath((p.k,), key)
+        walk = jnp.cumsum(jax.random.normal(key, (steps + 1, p.k)) * dt**0.5, axis=0)
+        brownian = diffrax.LinearInterpolation(jnp.arange(steps + 1) * dt, walk)  # far faster than a Brownian tree
         terms = diffrax.MultiTerm(diffrax.ODETerm(field(drift)), diffrax.ControlTerm(field(noise), brownian))
-        options = {"args": u, "max_steps": steps + 1, "adjoint": diffrax.DirectAdjoint(), "throw": False}
+        options = {"args": u, "max_steps": steps + 1, "adjoint": diffrax.RecursiveCheckpointAdjoint(steps + 1), "throw": False}
         end = diffrax.diffeqsolve(terms, diffrax.Euler(), 0, p.horizon, dt, jnp.append(p.x0, 0), **options).ys[-1]
         return end[-1] + final(end[:-1])
 

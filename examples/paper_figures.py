@@ -67,7 +67,7 @@ def figures_2_and_3():
     from_limit = rms_from(lambda times: limit.control(times)[:, 0])
     ax.loglog(counts, [from_limit(s) for s in solutions], "bo-", label="from the scheme's limit on 20 steps")
     ax.set(xlabel="iterations $K$", ylabel="RMS error", title="Example 2")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower left")
     pictures.save(figure, "figure_3")
 
 
@@ -88,7 +88,8 @@ def figure_4_or_5(case):
     figure, axes = plt.subplots(1, 2, figsize=(9, 4), layout="constrained", subplot_kw={"projection": "3d"})
     for ax, solution, title in zip(axes, (found, exact), ("single samples", "exact (4.41)"), strict=True):
         ax.plot_surface(times, states, surface(solution), cmap="viridis")
-        ax.set(xlabel="$t$", ylabel="$x$", zlabel="$u$", title=f"Case {case}: {title}")
+        ax.set(xlabel="$t$", ylabel="$x$", zlabel="$u$", zlim=(-1.5, 1.5), title=f"Case {case}: {title}")
+        ax.view_init(20, 35)
         ax.set_box_aspect(None, zoom=0.85)
     pictures.save(figure, f"figure_{3 + case}")
 

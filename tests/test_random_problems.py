@@ -77,7 +77,8 @@ def by_sympy(spec, controls, normals):
             at = n * dt, state, control, *spec["parameters"].values()
             cost += running(*at) * dt
             state = [s + b * dt + mpmath.fdot(row, normals[n]) / 2 for s, b, row in zip(state, drift(*at), diffusion(*at), strict=True)]
-        return state, cost + terminal(3 * dt, state, control, *spec["parameters"].values())
+        cost += terminal(3 * dt, state, control, *spec["parameters"].values())
+        return list(map(mpmath.re, state)), mpmath.re(cost)  # lambdify writes sech through complex numbers
 
     with mpmath.workdps(40):
         exact = np.array([[mpmath.mpf(value) for value in row] for row in controls])

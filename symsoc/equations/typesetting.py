@@ -31,6 +31,9 @@ class Typesetter(LatexPrinter):
 
     _print_MatrixSymbol = _print_Dummy = _print_Symbol
 
+    def _print_KroneckerProduct(self, expr: Any) -> str:
+        return rf"\left({super()._print_KroneckerProduct(expr)}\right)"
+
     def _print_Float(self, expr: sp.Float) -> str:
         digits, _, exponent = f"{float(expr):.10g}".partition("e")
         return f"{digits} \\cdot 10^{{{int(exponent)}}}".removeprefix("1 \\cdot ") if exponent else digits

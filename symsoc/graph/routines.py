@@ -12,6 +12,8 @@ from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.nodes import ZERO, Node
 
+_POINTS_AT_ONCE = 2048  # so that a layer's activations stay in the cache
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -70,13 +72,17 @@ class Network:
         return result.astype(float).reshape(self.outputs, *inputs[0].shape)
 
     def _forward(self, weights: Any, x: Any) -> Any:
+        if x.shape[1] > _POINTS_AT_ONCE:
+            return np.hstack([self._forward(weights, x[:, i : i + _POINTS_AT_ONCE]) for i in range(0, x.shape[1], _POINTS_AT_ONCE)])
         values = {0: x}
         for layer in self.layers:
             matrix = weights[layer.start : layer.stop].reshape(layer.rows, -1).astype(x.dtype)
             z = matrix[:, :-1] @ values[layer.source]
             z += matrix[:, -1:]
             if layer.target < len(self.sizes) - 1:
-                z /= np.sqrt(1 + z * z)
+                root = z * z
+                root += 1
+                z /= np.sqrt(root, out=root)
             elif layer.target in values:
                 z += values[layer.target]
             values[layer.target] = z

@@ -24,7 +24,7 @@ class Affine(Policy):
         return _Gains(states, controls, spread)
 
 
-def affine_fit(control: Control, time: float, states: Array, spread: Spread) -> Array:
+def _affine_fit(control: Control, time: float, states: Array, spread: Spread) -> Array:
     """The least-squares (gains, constant) of each control, on the given states and a step from them along each axis."""
     centre, size = states.mean(axis=0), states.shape[1]
     steps = np.concatenate([(states[:: 1 + len(states) // 512] - centre) / spread.width, np.eye(size), -np.eye(size)])
@@ -45,7 +45,7 @@ class _Gains(Family):
         if isinstance(control, Controller) and control.law.raw == self.law.raw:
             return np.broadcast_to(control.rows_at(times), (len(times), self.law.width)).copy()
         nearby = self.spread.near(times)
-        return np.array([affine_fit(control, t, x, self.spread).ravel() for t, x in zip(times, nearby, strict=True)])
+        return np.array([_affine_fit(control, t, x, self.spread).ravel() for t, x in zip(times, nearby, strict=True)])
 
     @property
     def offsets(self) -> Array:

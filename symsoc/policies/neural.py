@@ -13,7 +13,6 @@ from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.routines import Network
 from symsoc.model import reading
-from symsoc.policies.affine import affine_fit
 from symsoc.policies.policy import Control, Family, Policy, Spread
 from symsoc.runtime.noise import CHOICES, stream
 from symsoc.system.instance import Instance
@@ -87,15 +86,27 @@ class _Perceptron(Family):
         if isinstance(control, Controller) and control.law.raw == self.law.raw:
             return self._rescaled(control)
         row = np.zeros(self.law.width)
-        direct, *hidden, _ = self._matrices(row)
+        direct, *hidden, last = self._matrices(row)
         rng = np.random.default_rng(stream(self.seed, CHOICES))
         for matrix in hidden:
             matrix[:] = rng.normal(size=matrix.shape) / np.sqrt(matrix.shape[1] - 1)
             matrix[:, -1] = rng.normal(size=len(matrix)) / 2
         hidden[0][:, 0] = rng.normal(size=len(hidden[0])) / 2  # time matters, however many states there are
-        gains = affine_fit(control, self.centre[0], self.spread.samples[1], self.spread)
-        direct[:, 1:-1] = gains[:, :-1] * self.spread.width
-        direct[:, -1] = gains[:, -1] + gains[:, :-1] @ self.spread.centre
+        # The affine part and the last layer imitate the control by least squares; a constant is met exactly.
+        times, states = self.spread.samples
+        wanted = control(times, states)
+        direct[:, -1] = wanted.mean(axis=0)
+        if np.any(wanted != wanted[0]):
+            features = inputs = (np.column_stack([times, states]) - self.centre) / self.width
+            for matrix in hidden:
+                features = features @ matrix[:, :-1].T + matrix[:, -1]
+                features /= np.sqrt(1 + features**2)
+            both = np.hstack([inputs, features, np.ones((len(times), 1))])
+            ridge = 1e-4 * len(times) * np.eye(both.shape[1])
+            found = np.linalg.solve(both.T @ both + ridge, both.T @ (wanted - direct[:, -1])).T
+            direct[:, :-1], last[:] = np.split(found, [inputs.shape[1]], axis=1)
+        else:
+            direct[:, -1] = wanted[0]
         return row[None]
 
     def _rescaled(self, earlier: Controller) -> Array:

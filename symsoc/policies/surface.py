@@ -83,8 +83,8 @@ def read_points(instance: Instance, given: Any) -> tuple[int, ...]:
 
 def choose_mesh(instance: Instance, spread: Spread, shape: tuple[int, ...], domain: Any, wide: bool) -> Mesh:
     """A `wide` mesh leaves a margin around the paths, for solvers that work at every mesh point."""
-    low, high = np.quantile(spread.states, [0, 1] if wide else [0.001, 0.999], axis=0)
-    low, high = low.min(axis=0), high.max(axis=0)
+    extremes = spread.states if wide else np.quantile(spread.states, [0.001, 0.999], axis=0)
+    low, high = extremes.min(axis=(0, 1)), extremes.max(axis=(0, 1))
     margin = np.maximum((high - low) * (0.25 if wide else 0.02), 0.1 * spread.width)
     # A state that keeps its sign, such as a wealth, may mean nothing beyond zero.
     low = np.where(low > 0, np.maximum(low - margin, low / 2), low - margin)

@@ -34,7 +34,7 @@ class MeshPaths(Paths):
     ) -> None:
         self.mesh, self.width = mesh, field_width(instance.system)
         limits.require_memory(
-            (grid.steps + 1) * mesh.size * (self.width + 12 * instance.system.controls * law.feedback) + (samples or 0) * (threads + 1),
+            (grid.steps + 1) * mesh.size * (self.width + 12 * instance.system.controls * law.feedback) + (samples or 0) * (2 * threads * instance.system.noises + 1),
             f"A mesh of {mesh.size:,} points on {grid.steps:,} steps", "Use fewer `points` or `steps`, or Adaptive().",
         )  # fmt: skip
         limits.require_at_most(mesh.size * self.width, 2**31 - 1, "values at each time", "Use fewer `points`.")
@@ -48,7 +48,7 @@ class MeshPaths(Paths):
         else:
             padded = -(-samples // lanes) * lanes
             masses = (np.arange(padded) < samples) / samples
-            self.call.set(samples=samples, masses=masses, drawn=np.empty(threads * padded * noises))
+            self.call.set(samples=samples, masses=masses, drawn=np.zeros(2 * threads * padded * noises))
         self.call.set(field=self.field, field_stride=self.field.shape[1], first_step=0, last_step=grid.steps)
 
     def supply(self, nodes: Array, masses: Array, each_step: bool) -> None:

@@ -45,7 +45,7 @@ def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: i
         bits = (noise.paths // noise.replicates // 2 - 1).bit_length()
         fields |= {
             "replicates": noise.replicates,
-            "sobol": _sobol_table(pairs, max(-(-bits // 3) * 3, 12)),
+            "sobol": sobol_table(pairs, max(-(-bits // 3) * 3, 12)),
             "sobol_dimensions": SOBOL_DIMENSIONS,
             "dimensions": dimensions,
             "bridge_rows": rows,
@@ -66,7 +66,7 @@ def in_blocks(normals: Array, lanes: int) -> Array:
 
 
 @functools.cache
-def _sobol_table(pairs: int, bits: int) -> Array:
+def sobol_table(pairs: int, bits: int) -> Array:
     """For each dimension: the first `pairs` points, then the numbers whose XORs shift them to the next 2**bits."""
     from scipy.stats import qmc
 

@@ -37,6 +37,10 @@ def grid_graphs(system: System, law: Law) -> PathGraphs:
     sample: list[Node] = [(later[i] + later[d + i] * DT) * mass for i in range(d)]
     sample += [later[i] * mass * (normal(j) / ROOT_DT) for i, j in entries] if system.diffusion else []
 
+    # When all the samples of a block arrive in one cell, its corners are read once rather than lane by lane.
+    cells = [node for node in g.walk(sample) if node.data == "floor" and node.level == Level.PATH]
+    shared = {cell: g.variable("cells", i * LANES, Level.SHARED) for i, cell in enumerate(cells)}
+
     y_last, z_last = terminal_values(system)
     move = euler.step(system, lambda _: builder.u, [system.running_cost])
     # An open-loop gradient is averaged along paths. A surface's is read at its own points, and paths only give the cost.
@@ -47,7 +51,9 @@ def grid_graphs(system: System, law: Law) -> PathGraphs:
         "finish": Block([Store("cost", 0, system.terminal_cost, add=True)]),
         "backward": Block(),
         "edge": Block(stores("out", system.at([*y_last, *map(z_last, entries)], x, builder.u))),
+        "locate": Block(stores("cells", cells)),
         "expect": Block(stores("out", sample, add=True)),
+        "expect_in_cell": Block(stores("out", g.substitute(sample, shared), add=True)),
         "slope": Block(stores("out", slopes if law.feedback else [])),
     }
     return PathGraphs(
@@ -60,5 +66,5 @@ def grid_graphs(system: System, law: Law) -> PathGraphs:
         descends=True,
         plain=law.plain,
         template="grid",
-        settings={"FIELD_WIDTH": field_width(system), "ON_SURFACE": int(law.feedback)},
+        settings={"FIELD_WIDTH": field_width(system), "CELLS": len(cells), "ON_SURFACE": int(law.feedback)},
     )

@@ -15,14 +15,14 @@ from symsoc.runtime.noise import CHOICES, Noise, stream
 from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.trial import Trial
 
-TOLERANCE = 1e-6  # on the last step, relative to the control
+TOLERANCE = 1e-5  # on the last step, relative to the control
 _ADVICE = "Use more `steps`, a narrower `domain`, or bounds on the controls."
 
 # Takes the weights, the cost and the relative change after each iteration.
 Report = Callable[[Array, float, float], None]
 
 
-def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, seed: int | None, report: Report) -> tuple[Array, bool]:
+def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, tolerance: float, seed: int | None, report: Report) -> tuple[Array, bool]:
     """With a `seed`, a start that is stationary is disturbed first: it may be no minimum."""
     point = trial(u, noise)
     if not point.is_finite:
@@ -36,7 +36,7 @@ def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, seed: int 
     rate, costs = 1.0, [point.value]
     for iteration in range(most):
         size = max(float(np.linalg.norm(u)), 1e-6 * units.max(), 1e-300)
-        if iteration and np.linalg.norm(trial.project(u - max(rate, 1) * steps * point.gradient) - u) <= TOLERANCE * size:
+        if iteration and np.linalg.norm(trial.project(u - max(rate, 1) * steps * point.gradient) - u) <= tolerance * size:
             return u, True
         # The cost only guards against a wild step, so it is given slack.
         ceiling = max(costs[-10:]) + 0.05 * (costs[0] - min(costs)) + 1e-4 * abs(costs[0])

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.control.controller import Controller
 from symsoc.control.law import Law
 from symsoc.control.mesh import Mesh
 from symsoc.errors import ProblemError
 from symsoc.model import reading
 from symsoc.policies.open_loop import OpenLoop
-from symsoc.policies.policy import Control, Spread
+from symsoc.policies.policy import Spread
 from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_points, require_few_states
 from symsoc.results.outcome import History, Outcome
 from symsoc.runtime.kernel import Kernel, make_kernel
@@ -26,10 +27,12 @@ from symsoc.solvers.starting import first_weights, scout
 from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid
 
-# Points a side on 50 steps, by the number of states. Interpolation errors add up, so more steps get more points.
-_USUAL_POINTS = {1: 201, 2: 41, 3: 15}
+# Points a side on 50 steps, for an open loop or a surface, by the number of states.
+# Interpolation errors add up, so more steps get more points.
+_USUAL_POINTS = {False: {1: 65, 2: 33, 3: 15}, True: {1: 201, 2: 41, 3: 15}}
 _MOST_ITERATIONS = 2000
 _MOST_MESHES = 6
+_ROUGH = 3e-2
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ class _Meshing:
         self.solver, self.request, self.domain = solver, request, domain
         instance, states = request.instance, request.instance.system.states
         self.grid = TimeGrid.over(instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps))
-        usual = int((_USUAL_POINTS[states] - 1) * max(self.grid.steps / USUAL_STEPS, 0.25) ** (0.5 / states)) + 1
+        usual = int((_USUAL_POINTS[request.policy.feedback][states] - 1) * max(self.grid.steps / USUAL_STEPS, 0.25) ** (0.5 / states)) + 1
         self.shape = (usual,) * states if points is None else read_points(instance, points)
         self.is_fixed = domain is not None and (not hasattr(domain, "items") or len(domain) == states)
         paths = -(-solver.paths // LANES) * LANES if instance.model.is_random else 1
@@ -145,7 +148,7 @@ class _Meshing:
 
     def settle(self, samples: int | None, iterations: int | None) -> Outcome:
         request, entries = self.request, []
-        control: Control | None = None
+        controller: Controller
 
         def report(weights: Array, cost: float, change: float) -> None:
             request.best = lambda: Outcome(trial.controller(weights.copy()), self.grid.times, History.thinned(entries), False)
@@ -153,19 +156,26 @@ class _Meshing:
             if not request.policy.feedback:
                 entries.append((len(entries) + 1, cost, change))
 
+        weights, on_surface = None, request.policy.feedback
         for attempt in range(_MOST_MESHES):
             trial = self.trial(samples)
-            start = first_weights(request, trial) if control is None else trial.project(trial.family.fit(control, trial.times))
+            if weights is None:
+                start = first_weights(request, trial)
+            else:
+                start = trial.project(trial.family.fit(controller, trial.times)) if on_surface else weights
+            # An open loop's first mesh only has to show where the paths will go.
+            rough = not (attempt or on_surface or self.is_fixed)
             with np.errstate(all="ignore"):
-                if request.policy.feedback:
+                if on_surface:
                     weights, converged = fixed_point.settle_surface(trial, start, self.noise, iterations or 100, report)
                     change = np.linalg.norm(weights - start) / max(float(np.linalg.norm(weights)), 1e-300)
                     entries.append((attempt + 1, trial(weights, self.noise).cost, change))
                 else:
+                    settings = iterations or _MOST_ITERATIONS, _ROUGH if rough else fixed_point.TOLERANCE
                     seed = None if request.guess or attempt else request.seed
-                    weights, converged = fixed_point.settle_open_loop(trial, start, self.noise, iterations or _MOST_ITERATIONS, seed, report)
-            control = controller = trial.controller(weights)
-            if self.is_fixed or self._covers(trial.spread(weights, self.noise)):
+                    weights, converged = fixed_point.settle_open_loop(trial, start, self.noise, *settings, seed, report)
+            controller = trial.controller(weights)
+            if self.is_fixed or (self._covers(trial.spread(weights, self.noise)) and not rough):
                 break
         assert isinstance(trial.paths, MeshPaths)
         outcome = Outcome(controller, self.grid.times, History.thinned(entries), converged, adjoint=trial.paths.adjoint())

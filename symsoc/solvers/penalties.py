@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.runtime.lagrangian import Lagrangian
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.trial import Trial
 
@@ -31,3 +32,9 @@ def compliances(trial: Trial, weights: Array, noise: Noise, newton: Callable[[Ar
 def natural_penalties(compliance: Array) -> Array:
     """Zero for a constraint that does not respond yet."""
     return np.divide(1, compliance, out=np.zeros_like(compliance), where=compliance > 1e-300)
+
+
+def covered_ranges(objective: Lagrangian, excess: Array) -> Array:
+    """The range that each constrained quantity covers, from the start on."""
+    values = np.vstack([np.where(objective.shares > 0, excess, np.nan), objective.paths.instance.initial_excess])
+    return np.nanmax(values, axis=0) - np.nanmin(values, axis=0)

@@ -19,6 +19,8 @@ _MAY_JUMP = (sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac,
 def _switches(roots: Sequence[Node], level: Level) -> list[Node]:
     """Values that change exactly where a branch does."""
     nodes = g.walk(roots)
+    if level == Level.PATH:  # the larger or smaller of two values cannot jump
+        nodes = [n for n in nodes if n.op != "where" or set(n.args[:2]) != set(n.args[2:])]
     found = [g.where(*n.args[:2], 1, 0) for n in nodes if n.op == "where"] + [n for n in nodes if n.data == "floor"]
     return [node for node in dict.fromkeys(found) if node.level == level]
 

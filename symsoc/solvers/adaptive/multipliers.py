@@ -10,7 +10,7 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.runtime.lagrangian import Duals
 from symsoc.solvers.adaptive.quasi_newton import Minimum, Unbounded
-from symsoc.solvers.penalties import compliances, natural_penalties
+from symsoc.solvers.penalties import compliances, covered_ranges, natural_penalties
 
 if TYPE_CHECKING:
     from symsoc.solvers.adaptive.fit import Fit
@@ -38,10 +38,8 @@ class Multipliers:
 
     def _ranges(self) -> Array:
         """What each constrained quantity covers, from the start on; or at least part of what the control moves it by."""
-        objective = self.objective
-        covered = np.vstack([np.where(objective.shares > 0, self.fit.point.excess, np.nan), objective.paths.instance.initial_excess])
-        reach = np.sqrt(self._compliance * self.fit.energy)
-        return np.max([np.nanmax(covered, axis=0) - np.nanmin(covered, axis=0), 0.03 * reach, 1e-6 * self._first + 1e-300], axis=0)
+        covered, reach = covered_ranges(self.objective, self.fit.point.excess), np.sqrt(self._compliance * self.fit.energy)
+        return np.max([covered, 0.03 * reach, 1e-6 * self._first + 1e-300], axis=0)
 
     def _raise(self, which: Array, excess: Array, factor: float) -> None:
         penalties = self.objective.penalties

@@ -10,7 +10,7 @@ from symsoc.policies.policy import Spread
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.lagrangian import Duals
-from symsoc.runtime.noise import Noise
+from symsoc.runtime.noise import Noise, sobol_table
 from symsoc.runtime.paths import Paths
 from symsoc.solvers.solver import Request
 from symsoc.solvers.starting import first_weights, pilot_noise, resting_spread, scout
@@ -30,7 +30,9 @@ class Rungs:
         knots = min(steps // 2, 8) if request.steps else steps // 4
         self._knots = TimeGrid.over(instance.horizon, max(knots, 1), instance.breaks)
         self.spread = resting_spread(instance)
-        _ = kernel(request, request.family(self.spread, 0).law).library  # compile now, outside any time limit
+        # Compiling, and the first use of SciPy, happen now: outside any time limit.
+        first = kernel(request, request.family(self.spread, 0).law)
+        _ = first.library, instance.model.is_random and sobol_table(first.source.lanes // 2, 12)
 
     def trial(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
         """With the steps halved `level` times. A feedback varies smoothly in time, on fewer knots than steps."""

@@ -13,7 +13,7 @@ from symsoc.runtime.noise import PILOT, TRAINING, Noise, stream
 from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.rungs import Rungs
 from symsoc.solvers.curvature import measure_curvature
-from symsoc.solvers.penalties import compliances, natural_penalties
+from symsoc.solvers.penalties import compliances, covered_ranges, natural_penalties
 from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 
@@ -68,7 +68,7 @@ class Training:
                 if settled:
                     return self._outcome("")
                 break
-            if self._too_coarse(after, noise, abs(gain) * max(0.3 * 0.5**stage, math.sqrt(self.tolerance))) and self._refine():
+            if self._too_coarse(after, noise, abs(gain) * max(0.3 * 0.4**stage, math.sqrt(self.tolerance) / 4)) and self._refine():
                 continue
             if stage > 1 and abs(fall) + doubt <= self.tolerance * abs(gain) and self._feasible(noise):
                 return self._outcome("")
@@ -166,7 +166,7 @@ class Training:
         if not objective.constraints:
             return True
         excess = self.trial(self.weights, noise, backward=False).excess
-        ranges = np.maximum(np.ptp(excess[:-1], axis=0), self.rungs.spread.width.max() * 0 + np.abs(objective.means).max())
+        ranges = covered_ranges(objective, excess) + 1e-300
         return bool(np.all(np.where(objective.equality, np.abs(excess), excess) <= self.tolerance * ranges))
 
     def _require_bounded(self, gain: float, stage: int, fall: float) -> None:
