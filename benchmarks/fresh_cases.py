@@ -34,7 +34,7 @@ def convoy():
 
 def seasons():
     """For 2,000 steps: a logistic stock under a periodic target."""
-    return scalar(x * (1 - x) - u, x / 5, 0.6, 20, running_cost=2 * (x - 0.6 - sp.sin(t) / 10) ** 2 + (u - 0.1) ** 2)
+    return scalar(x * (1 - x - u), x / 5, 0.6, 20, running_cost=2 * (x - 0.6 - sp.sin(t) / 10) ** 2 + (u - 0.1) ** 2)
 
 
 def factors():

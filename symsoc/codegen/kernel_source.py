@@ -14,6 +14,7 @@ from symsoc.codegen.templating import render
 from symsoc.graph import nodes as g
 from symsoc.graph.adjoint import MATH_FUNCTIONS
 from symsoc.graph.block import Block
+from symsoc.graph.factoring import MOST_CARRIED
 from symsoc.graph.nodes import Level, Node
 from symsoc.graph.routines import Network
 from symsoc.schemes.path import PathGraphs
@@ -78,6 +79,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         keeps_adjoints=graphs.purpose != "gradient" or graphs.has_baseline,
         lanes=graphs.lanes,
         descends=graphs.descends,
+        in_registers=graphs.lanes == 1 and carried <= MOST_CARRIED,
         at_once=graphs.descends and graphs.lanes == 1 and graphs.plain,
         sobol=graphs.lanes > 1 and graphs.purpose == "gradient" and (not graphs.descends or graphs.template == "grid"),
         sizes={
