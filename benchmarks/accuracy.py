@@ -28,27 +28,42 @@ def open_loop():
 
         def errors(solution, scales=(1, 1, 1), case=case):
             assert solution.converged
-            control = judge.control_error(case, lambda s: solution.control(s * scales[2])) if case.control else np.nan
+            control = judge.control_error(case, lambda t: solution.control(t * scales[2])) if case.control else np.nan
             return abs(solution.cost / (case.cost * scales[0]) - 1), control
 
         solution, seconds = timed(Problem(**case.spec))
         spec = cases.rescaled(case.spec, *units)
         rescaled = Problem(**spec | {"parameters": spec["parameters"] | dict.fromkeys(units, 1)})
-        others = [errors(solve(rescaled, parameters=dict(zip(units, s, strict=True))), s) for s in np.vstack([1e6 ** np.eye(3), 1e-6 ** np.eye(3)])]
+        others = [
+            errors(solve(rescaled, parameters=dict(zip(units, s, strict=True))), s)
+            for s in np.vstack([1e6 ** np.eye(3), 1e-6 ** np.eye(3)])
+        ]
         figures = [*errors(solution), solution.control_error]
         yield make.__name__, seconds, *(f"{v:.1e}" for v in figures), "{:.1e}, {:.1e}".format(*np.max(others, axis=0))
 
 
 def coverage():
     yield "Problem", "Cost bound covers", "Its median / RMS error", "Control bound covers", "Its median / RMS error"
-    for make in (cases.paper_1_noisy, cases.paper_2, cases.inventory, cases.square_root_noise, cases.ball, cases.variance_penalty):
+    for make in (
+        cases.paper_1_noisy,
+        cases.paper_2,
+        cases.inventory,
+        cases.square_root_noise,
+        cases.ball,
+        cases.variance_penalty,
+    ):
         case = make()
         problem, rows = Problem(**case.spec), []
         for seed in range(100):
             s = solve(problem, seed=seed)
-            rows.append([[abs(s.cost - case.cost), s.cost_error], [judge.control_error(case, s.control), s.control_error]])
+            rows.append(
+                [[abs(s.cost - case.cost), s.cost_error], [judge.control_error(case, s.control), s.control_error]]
+            )
         errors, bounds = np.transpose(rows, (2, 1, 0))
-        covered, slack = np.sum(errors <= bounds, axis=1), np.median(bounds, axis=1) / np.sqrt(np.mean(errors**2, axis=1))
+        covered, slack = (
+            np.sum(errors <= bounds, axis=1),
+            np.median(bounds, axis=1) / np.sqrt(np.mean(errors**2, axis=1)),
+        )
         yield make.__name__, f"{covered[0]}", f"{slack[0]:.1f}", f"{covered[1]}", f"{slack[1]:.1f}"
 
 
@@ -60,8 +75,15 @@ def _scored(make, solver, policy):
     elif isinstance(policy, symsoc.Affine):
         score = f"cost {solution.cost / case.cost - 1:+.3%} ± {solution.cost_error / case.cost:.3%}"
     else:
-        score = f"{judge.share_of_gain(case, solution.control, paths=100_000 if make is cases.barrier_crossing else 8000):.3f} of the gain"
-    return make.__name__, f"{type(solver).__name__}, {type(policy).__name__}", seconds, score, "yes" if solution.converged else "no"
+        paths = 100_000 if make is cases.barrier_crossing else 8000
+        score = f"{judge.share_of_gain(case, solution.control, paths=paths):.3f} of the gain"
+    return (
+        make.__name__,
+        f"{type(solver).__name__}, {type(policy).__name__}",
+        seconds,
+        score,
+        "yes" if solution.converged else "no",
+    )
 
 
 HEADER = "Problem", "Solver and policy", "Seconds", "Score", "Converged"

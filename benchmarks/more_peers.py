@@ -29,13 +29,20 @@ def diffrax_sgd(spec, steps, iterations, rate, batch):
     final = sp.lambdify([p.x], p.h, "jax")
 
     def field(function):
-        return lambda t, y, u: jnp.array(function(t, y[:-1], u[jnp.minimum(jnp.int32(t / dt + 1e-9), steps - 1)]), float)
+        return lambda t, y, u: jnp.array(
+            function(t, y[:-1], u[jnp.minimum(jnp.int32(t / dt + 1e-9), steps - 1)]), float
+        )
 
     def path_cost(u, key):
         walk = jnp.cumsum(jax.random.normal(key, (steps + 1, p.k)) * dt**0.5, axis=0)
         brownian = diffrax.LinearInterpolation(jnp.arange(steps + 1) * dt, walk)  # far faster than a Brownian tree
         terms = diffrax.MultiTerm(diffrax.ODETerm(field(drift)), diffrax.ControlTerm(field(noise), brownian))
-        options = {"args": u, "max_steps": steps + 1, "adjoint": diffrax.RecursiveCheckpointAdjoint(steps + 1), "throw": False}
+        options = {
+            "args": u,
+            "max_steps": steps + 1,
+            "adjoint": diffrax.RecursiveCheckpointAdjoint(steps + 1),
+            "throw": False,
+        }
         end = diffrax.diffeqsolve(terms, diffrax.Euler(), 0, p.horizon, dt, jnp.append(p.x0, 0), **options).ys[-1]
         return end[-1] + final(end[:-1])
 
@@ -58,13 +65,17 @@ def casadi_collocation(spec, steps):
     rates = sp.lambdify([p.t, p.x, p.u], [*p.b, p.f], [functions])
     times = np.linspace(0, p.horizon, steps + 1)
     X, U = casadi.SX.sym("x", p.d, steps + 1), casadi.SX.sym("u", p.m, steps + 1)
-    F = casadi.horzcat(*(casadi.vertcat(*rates(s, casadi.vertsplit(X[:, n]), casadi.vertsplit(U[:, n]))) for n, s in enumerate(times)))
+    F = casadi.horzcat(
+        *(casadi.vertcat(*rates(s, casadi.vertsplit(X[:, n]), casadi.vertsplit(U[:, n]))) for n, s in enumerate(times))
+    )
     moves = (F[:, 1:] + F[:, :-1]) * (times[1] / 2)
     cost = casadi.sum2(moves[-1, :]) + sp.lambdify([p.x], p.h, [functions])(casadi.vertsplit(X[:, -1]))
     gaps = casadi.vertcat(X[:, 0] - p.x0, casadi.vec(X[:, 1:] - X[:, :-1] - moves[:-1, :]))
     problem = {"x": casadi.vertcat(casadi.vec(X), casadi.vec(U)), "f": cost, "g": gaps}
     solver = casadi.nlpsol("solver", "ipopt", problem, {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}})
-    low, high = ([open_ if pair[i] is None else float(pair[i]) for pair in p.bounds] for i, open_ in enumerate((-np.inf, np.inf)))
+    low, high = (
+        [open_ if pair[i] is None else float(pair[i]) for pair in p.bounds] for i, open_ in enumerate((-np.inf, np.inf))
+    )
     free = np.full(X.numel(), np.inf)
     limits = {"lbx": np.append(-free, low * len(times)), "ubx": np.append(free, high * len(times)), "lbg": 0, "ubg": 0}
     start = np.append(np.tile(p.x0, len(times)), np.zeros(U.numel()))
@@ -76,8 +87,8 @@ def casadi_collocation(spec, steps):
     return run
 
 
-def jax_simulate(spec, controls, paths, adjoints=True):
-    """States, controls, pathwise adjoints and costs of Euler paths under a table of controls; or the mean cost alone."""
+def jax_simulate(spec, controls, paths):
+    """States, controls, pathwise adjoints and costs of Euler paths under a table of controls."""
     jax, jnp = _jax()
     p, steps = Plain(spec), len(controls)
     dt, w = p.horizon / steps, sp.symbols(f"w:{p.k}")
@@ -99,10 +110,13 @@ def jax_simulate(spec, controls, paths, adjoints=True):
     @jax.jit
     def run(key):
         inputs = jnp.zeros((steps + 1, p.d, paths)), jax.random.normal(key, (steps, p.k, paths))
-        if not adjoints:
-            return total(*inputs)[0] / paths
         slopes, (states, costs) = jax.grad(total, has_aux=True)(*inputs)
-        return states.transpose(2, 0, 1), jnp.broadcast_to(controls, (paths, *controls.shape)), slopes.transpose(2, 0, 1), costs
+        return (
+            states.transpose(2, 0, 1),
+            jnp.broadcast_to(controls, (paths, *controls.shape)),
+            slopes.transpose(2, 0, 1),
+            costs,
+        )
 
     return lambda: jax.block_until_ready(run(jax.random.key(0)))
 

@@ -12,7 +12,7 @@ class Plain:
         self.x = sp.symbols(f"x:{len(spec['states'])}", real=True)
         self.u = sp.symbols(f"u:{len(spec['controls'])}", real=True)
         names = {s: sp.sympify(v) for s, v in spec.get("parameters", {}).items()}
-        names |= dict(zip([spec["time"], *spec["states"], *spec["controls"]], [self.t, *self.x, *self.u]))
+        names |= dict(zip([spec["time"], *spec["states"], *spec["controls"]], [self.t, *self.x, *self.u], strict=False))
         self.b = sp.Matrix(spec["drift"]).xreplace(names)
         self.sigma = sp.Matrix(spec["diffusion"]).xreplace(names)
         self.f = sp.sympify(spec.get("running_cost", 0)).xreplace(names)

@@ -44,9 +44,16 @@ def _draw_chart():
     groups = {}
     for line in PAGE.read_text().splitlines():
         cells = [cell.strip() for cell in line.split("|")[1:-1]]
-        if len(cells) == 6 and re.fullmatch(r"[\d.,]+", cells[5]) and re.search(r"\d .?s$", cells[2]) and "our" not in cells[3]:
+        if (
+            len(cells) == 6
+            and re.fullmatch(r"[\d.,]+", cells[5])
+            and re.search(r"\d .?s$", cells[2])
+            and "our" not in cells[3]
+        ):
             feature = re.sub(r", (to 0\.\d+ of the gain|[\d,]+ paths|1e6 .*|one point)", "", cells[0])
-            groups.setdefault(f"{feature} / {re.split('[,: ]', cells[3])[0]}", []).append(float(cells[5].replace(",", "")))
+            groups.setdefault(f"{feature} / {re.split('[,: ]', cells[3])[0]}", []).append(
+                float(cells[5].replace(",", ""))
+            )
     order = sorted(groups, key=lambda name: np.mean(np.log(np.maximum(groups[name], 0.05))))
     figure, ax = plt.subplots(figsize=(9, 1 + 0.28 * len(order)), layout="constrained")
     for height, name in enumerate(order):

@@ -35,23 +35,42 @@ def _run(code):
 
 
 def models():
-    yield "Model", "From Problem to a first result, empty cache", "Over pendulum's", "Peak MB, compiler included", "A step of a path, one thread"
+    yield (
+        "Model",
+        "From Problem to a first result, empty cache",
+        "Over pendulum's",
+        "Peak MB, compiler included",
+        "A step of a path, one thread",
+    )
     first = None
     for name in ("pendulum()", "dense_linear(100)", "hjb_100().spec", "chain(100)", "chain(1000)"):
-        seconds, memory = map(float, _run(f"""
+        seconds, memory = map(
+            float,
+            _run(f"""
 spec = cases.{name}
 start = time.perf_counter()
 solve(Problem(**spec), SGD(1, 1e-3, 64), steps=20).control(0)
-print(time.perf_counter() - start, peak() + peak(resource.RUSAGE_CHILDREN))"""))
+print(time.perf_counter() - start, peak() + peak(resource.RUSAGE_CHILDREN))"""),
+        )
         first = first or seconds
-        yield name.removesuffix(".spec"), duration(seconds), f"{seconds / first:.1f}", f"{memory:.0f}", duration(sgd_step(eval(name, vars(cases)), 20, 512, 1))
+        yield (
+            name.removesuffix(".spec"),
+            duration(seconds),
+            f"{seconds / first:.1f}",
+            f"{memory:.0f}",
+            duration(sgd_step(eval(name, vars(cases)), 20, 512, 1)),
+        )
 
 
 def growth():
     yield "What grows tenfold", "Before", "After", "Ratio"
     problem, price = Problem(**cases.paper_1_noisy().spec), sp.Symbol("price")
     solution = solve(problem)
-    priced = Problem(**cases.scalar(cases.u - cases.x, 0.3, 0, running_cost=(cases.x - price) ** 2 + cases.u**2, parameters={price: 0}))
+    priced = Problem(
+        **cases.scalar(
+            cases.u - cases.x, 0.3, 0, running_cost=(cases.x - price) ** 2 + cases.u**2, parameters={price: 0}
+        )
+    )
 
     def series(rows):
         return symsoc.Series(np.arange(rows) / rows, np.random.default_rng(0).random(rows), "step")
@@ -73,18 +92,29 @@ def growth():
 def memory():
     yield "Check", "Result"
     example = "problem = Problem(**cases.paper_1().spec)\n"
-    sizes = _run(example + "for k, b in ((100, 4096), (10_000, 4096), (10, 4_096_000)): solve(problem, SGD(k, 0.1, b), steps=20); print(round(peak()))")
-    yield "Peak MB after SGD(100, batch=4096), then 100 times the iterations, then 1,000 times the batch", ", ".join(sizes)
-    sizes = _run(example + """
+    sizes = _run(
+        example
+        + "for k, b in ((100, 4096), (10_000, 4096), (10, 4_096_000)):"
+        + " solve(problem, SGD(k, 0.1, b), steps=20); print(round(peak()))"
+    )
+    yield (
+        "Peak MB after SGD(100, batch=4096), then 100 times the iterations, then 1,000 times the batch",
+        ", ".join(sizes),
+    )
+    sizes = _run(
+        example
+        + """
 for i in range(1101):
     solve(problem, parameters={cases.s: 0.01 + i * 1e-6}).cost
-    if i in (100, 1100): print(round(peak(), 1))""")
+    if i in (100, 1100): print(round(peak(), 1))"""
+    )
     yield "Peak MB after 100 default solves, then after 1,000 more", ", ".join(sizes)
     sizes = _run("""
 resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 problem = Problem(**cases.paper_2().spec)
 solution = solve(problem)
-for call in (lambda: solve(problem, Grid(300)), lambda: solve(problem, SGD(1, 0.1, 64), steps=1e6), lambda: solution.simulate(1e7)):
+calls = lambda: solve(problem, Grid(300)), lambda: solve(problem, SGD(1, 0.1, 64), steps=1e6)
+for call in (*calls, lambda: solution.simulate(1e7)):
     start = time.perf_counter()
     try: call()
     except ProblemError: print(f"{time.perf_counter() - start:.2f}")""")
@@ -97,12 +127,17 @@ def cluster():
     yield "Job", "One worker", "Two workers", "Ratio"
     problem = Problem(**cases.paper_1_noisy().spec)
     jobs = {
-        "sweep of 32 cases, SGD(3e6)": partial(symsoc.sweep, problem, [{cases.s: v} for v in np.linspace(0.1, 0.5, 32)], SGD(3e6, 1e-3), steps=20),
+        "sweep of 32 cases, SGD(3e6)": partial(
+            symsoc.sweep, problem, [{cases.s: v} for v in np.linspace(0.1, 0.5, 32)], SGD(3e6, 1e-3), steps=20
+        ),
         "solve, SGD(3, batch=1e8)": partial(solve, problem, SGD(3, 0.1, 1e8), steps=20),
     }
     seconds = []
     for workers in (1, 2):
-        with LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local, Client(local) as client:
+        with (
+            LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local,
+            Client(local) as client,
+        ):
             seconds.append([best(partial(job, executor=client)) for job in jobs.values()])
     for name, one, two in zip(jobs, *seconds, strict=True):
         yield name, duration(one), duration(two), f"{one / two:.2f}"
@@ -145,14 +180,28 @@ def _lane_loops(text):
         with open(f"{folder}/k.pyx", "w") as file:
             file.write(text)
         run([sys.executable, "-m", "cython", "k.pyx"])
-        log = run(["gcc", "-c", "-fPIC", f"-I{sysconfig.get_path('include')}", *toolchain.current().flags, "-fopt-info-vec-optimized", "k.c"]).stderr
+        log = run(
+            [
+                "gcc",
+                "-c",
+                "-fPIC",
+                f"-I{sysconfig.get_path('include')}",
+                *toolchain.current().flags,
+                "-fopt-info-vec-optimized",
+                "k.c",
+            ]
+        ).stderr
         with open(f"{folder}/k.c") as file:
             lines = file.readlines()
     vectorised = {int(line) for line in re.findall(r"k\.c:(\d+):\d+: optimized: loop vectorized", log)}
     loops, function = [], ""
     for number, line in enumerate(lines, 1):
         function = line if line.startswith("static") else function
-        if re.search(r"_(forward|backward|expect|shape_\d+)\(", function) and "for (" in line and "lane =" in lines[number]:
+        if (
+            re.search(r"_(forward|backward|expect|shape_\d+)\(", function)
+            and "for (" in line
+            and "lane =" in lines[number]
+        ):
             loops.append(number)
     return len(loops), len(vectorised.intersection(loops))
 
@@ -163,16 +212,28 @@ def floor():
     from symsoc.runtime.kernel import path_kernel
     from symsoc.schemes.paper import PAPER
 
-    yield "Problem", "A step, one thread", "Draws", "Arithmetic at peak", "Over the floor", "Lane loops vectorised: SGD, Adaptive"
+    yield (
+        "Problem",
+        "A step, one thread",
+        "Draws",
+        "Arithmetic at peak",
+        "Over the floor",
+        "Lane loops vectorised: SGD, Adaptive",
+    )
     buffer = np.full(1024, 0.5)
-    peak, draw = library.load(PEAK)["multiply_adds"], library.load(_kernel_text(cases.pendulum(), SGD(1, 1, 2)) + DRAWS)["draw"]
+    peak, draw = (
+        library.load(PEAK)["multiply_adds"],
+        library.load(_kernel_text(cases.pendulum(), SGD(1, 1, 2)) + DRAWS)["draw"],
+    )
     an_operation = min(once(partial(peak, buffer.ctypes.data, 10**7)) for _ in range(3)) / (256 * 10**7)
     a_normal = min(once(partial(draw, buffer.ctypes.data, 10**5)) for _ in range(3)) / (1024 * 10**5)
     for name, (spec, steps) in SPECS.items():
         system = Problem(**spec)._system
         source = path_kernel(system, PAPER, plain_values(system.controls), single=False, descends=True).source
         parts = source.normals * a_normal, (source.operations - 10 * source.normals) * an_operation
-        loops = ", ".join("{1} of {0}".format(*_lane_loops(_kernel_text(spec, s))) for s in (SGD(1, 1, 2), symsoc.Adaptive()))
+        loops = ", ".join(
+            "{1} of {0}".format(*_lane_loops(_kernel_text(spec, s))) for s in (SGD(1, 1, 2), symsoc.Adaptive())
+        )
         seconds = sgd_step(spec, steps, BATCH, 1)
         yield name, duration(seconds), *map(duration, parts), f"{seconds / sum(parts):.1f}", loops
 

@@ -23,7 +23,11 @@ class Row(NamedTuple):
         return self.peer_seconds / self.seconds if self.peer_seconds else None
 
     def __str__(self):
-        peer = [self.peer, duration(self.peer_seconds), f"{self.ratio:.1f}" if self.ratio < 100 else f"{self.ratio:,.0f}"] if self.ratio else [""] * 3
+        peer = (
+            [self.peer, duration(self.peer_seconds), f"{self.ratio:.1f}" if self.ratio < 100 else f"{self.ratio:,.0f}"]
+            if self.ratio
+            else [""] * 3
+        )
         return f"| {' | '.join([self.feature, self.problem, duration(self.seconds), *peer])} |"
 
 
@@ -61,6 +65,8 @@ def in_new_processes(code, runs):
         results = []
         for _ in range(runs):
             start, environment = time.perf_counter(), os.environ | {"SYMSOC_CACHE_DIR": cache}
-            run = subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=True)
+            run = subprocess.run(
+                [sys.executable, "-c", code], cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True, check=True
+            )
             results.append((time.perf_counter() - start, run.stdout))
         return results

@@ -7,7 +7,9 @@ import sympy as sp
 import symsoc
 
 # Made-up prices for one day, per MWh. A pandas column would serve as well.
-prices = np.array([62, 55, 51, 49, 52, 64, 88, 112, 104, 81, 60, 42, 31, 28, 35, 54, 83, 128, 151, 139, 108, 87, 74, 66])
+prices = np.array(
+    [62, 55, 51, 49, 52, 64, 88, 112, 104, 81, 60, 42, 31, 28, 35, 54, 83, 128, 151, 139, 108, 87, 74, 66]
+)
 
 t, charge, power = sp.symbols("t E P")  # hours; MWh; MW into the battery
 price, wear, hours = sp.symbols("p w T")

@@ -32,7 +32,9 @@ print(f"Riccati, clipped:        {symsoc.evaluate(problem, exact)}")
 
 path = solution.simulate(1)
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
-figure.colorbar(left.pcolormesh(path.times, positions, path.states[0].T, cmap="RdBu_r", vmin=-2, vmax=2), label="temperature")
+figure.colorbar(
+    left.pcolormesh(path.times, positions, path.states[0].T, cmap="RdBu_r", vmin=-2, vmax=2), label="temperature"
+)
 left.set(xlabel="$t$", ylabel="position", title="One path")
 right.plot(path.times[:-1], path.controls[0], label=["$u_1$", "$u_2$", "$u_3$"])
 right.set(xlabel="$t$", title="Its heaters")

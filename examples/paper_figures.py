@@ -84,7 +84,9 @@ def figure_4_or_5(case):
 
     policy = symsoc.Surface(points, {x: (-1, 1)})
     count = 1e5 * points * 10 * 11 / 2  # a path from every mesh point, to the horizon
-    found = run(f"Example 3, case {case}, K = 1e5", problem, symsoc.SGD(1e5, rate=1e-3), count, error, policy=policy, steps=10)
+    found = run(
+        f"Example 3, case {case}, K = 1e5", problem, symsoc.SGD(1e5, rate=1e-3), count, error, policy=policy, steps=10
+    )
     figure, axes = plt.subplots(1, 2, figsize=(9, 4), layout="constrained", subplot_kw={"projection": "3d"})
     for ax, solution, title in zip(axes, (found, exact), ("single samples", "exact (4.41)"), strict=True):
         ax.plot_surface(times, states, surface(solution), cmap="viridis")

@@ -93,11 +93,15 @@ def method_name(solver: Solver, policy: Policy | None) -> str:
 
 def check_choices(solver: Any, policy: Any) -> None:
     if isinstance(solver, Policy):
-        raise ProblemError(f"{type(solver).__name__} is a policy, not a solver. Write solve(problem, policy={solver!r}).")
+        raise ProblemError(
+            f"{type(solver).__name__} is a policy, not a solver. Write solve(problem, policy={solver!r})."
+        )
     if not isinstance(solver, Solver):
         raise ProblemError(f"`solver` must be Adaptive(), SGD(iterations), Grid() or Riccati(), not {solver!r}.")
     if policy is not None and not isinstance(policy, Policy):
-        raise ProblemError(f"`policy` must be OpenLoop(), Surface(), Affine(), Ansatz(...) or Neural(), not {policy!r}.")
+        raise ProblemError(
+            f"`policy` must be OpenLoop(), Surface(), Affine(), Ansatz(...) or Neural(), not {policy!r}."
+        )
     if policy is not None and isinstance(solver, Riccati):
         raise ProblemError(
             "Riccati() takes no policy: its answer is the optimal feedback. Policies go with Adaptive() and SGD(...), "
@@ -118,7 +122,15 @@ def _request(
         reach.require_means_where_noisy(instance.model, feedback=True)
     start = None if guess is None else _read_control(instance, guess, "guess")
     label = type(solver).__name__
-    return Request(instance, policy, _read_steps(steps), start, reading.count(seed, "seed", 0), resources, Progress(progress, label))
+    return Request(
+        instance,
+        policy,
+        _read_steps(steps),
+        start,
+        reading.count(seed, "seed", 0),
+        resources,
+        Progress(progress, label),
+    )
 
 
 def _read_steps(steps: Any) -> int | None:
@@ -150,7 +162,9 @@ def evaluate(
     return estimate_cost(driven, reading.count(seed, "seed", 0), DEFAULT_SOLVER.tolerance, _read_steps(steps))
 
 
-def emit(problem: Problem, folder: files.PathLike, solver: Solver = DEFAULT_SOLVER, policy: Policy | None = None) -> Path:
+def emit(
+    problem: Problem, folder: files.PathLike, solver: Solver = DEFAULT_SOLVER, policy: Policy | None = None
+) -> Path:
     """Writes the Cython source that `solve` would compile into the folder, and returns the file's path."""
     # The source does not depend on the parameters' values, so any will do for those that have none.
     model = require_problem(problem)._model

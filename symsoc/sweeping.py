@@ -46,13 +46,19 @@ def sweep(
     length = min(max(len(cases) // 8, 1), _LONGEST_CHAIN)
     chains = [cases[start : start + length] for start in range(0, len(cases), length)]
     settings = (problem, solver, policy, steps, guess, seed, threads or (1 if executor else resources.threads))
-    tasks = [resources.executor.submit(_solve_chain, chain, *settings) for chain in chains] if resources.executor else []
+    tasks = (
+        [resources.executor.submit(_solve_chain, chain, *settings) for chain in chains] if resources.executor else []
+    )
 
     bar, results = Progress(progress, "sweep"), []
     try:
         for number, chain in enumerate(chains):
-            for case, found in zip(chain, tasks[number].result() if tasks else _solve_chain(chain, *settings), strict=True):
-                origin = Origin(problem, case, method_name(solver, policy), reading.count(seed, "seed", 0), resources.threads)
+            for case, found in zip(
+                chain, tasks[number].result() if tasks else _solve_chain(chain, *settings), strict=True
+            ):
+                origin = Origin(
+                    problem, case, method_name(solver, policy), reading.count(seed, "seed", 0), resources.threads
+                )
                 results.append(Solution(found, origin) if isinstance(found, Outcome) else found)
             bar.show(len(results) / len(cases))
     except BaseException as stop:
@@ -67,7 +73,14 @@ def sweep(
 
 
 def _solve_chain(
-    chain: list[dict[Any, Any]], problem: Problem, solver: Solver, policy: Policy | None, steps: Any, guess: Any, seed: Any, threads: int
+    chain: list[dict[Any, Any]],
+    problem: Problem,
+    solver: Solver,
+    policy: Policy | None,
+    steps: Any,
+    guess: Any,
+    seed: Any,
+    threads: int,
 ) -> list[Outcome | SymsocError]:
     results: list[Outcome | SymsocError] = []
     neighbour = None
@@ -90,8 +103,8 @@ def _solve_chain(
 def _report(results: list[Any]) -> None:
     failed = [i for i, result in enumerate(results) if isinstance(result, SymsocError)]
     if failed:
-        message = f"Cases {reading.brief(failed)} failed, and have their errors in their places. The first: {results[failed[0]]}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        message = f"Cases {reading.brief(failed)} failed, and have their errors in their places."
+        warnings.warn(f"{message} The first: {results[failed[0]]}", RuntimeWarning, stacklevel=3)
     short = [i for i, result in enumerate(results) if isinstance(result, Solution) and result.converged is False]
     if short:
         warnings.warn(f"Cases {reading.brief(short)} did not meet the tolerance.", ConvergenceWarning, stacklevel=3)

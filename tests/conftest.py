@@ -5,7 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 matplotlib.use("Agg")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 
@@ -22,7 +24,9 @@ def pytest_generate_tests(metafunc):
 def kernel_cache(tmp_path_factory):
     """One cache for the whole run, and not the user's own unless SYMSOC_CACHE_DIR says so."""
     base = tmp_path_factory.getbasetemp()
-    os.environ.setdefault("SYMSOC_CACHE_DIR", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"))
+    os.environ.setdefault(
+        "SYMSOC_CACHE_DIR", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels")
+    )
 
 
 @pytest.fixture

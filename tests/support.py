@@ -48,7 +48,9 @@ def relative(found, exact):
 
 
 def run_python(code, *arguments, **options):
-    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, **options
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -63,7 +65,9 @@ class Transcription:
 
         def function(matrix, *more, flat=True):
             numeric = sp.lambdify([p.t, p.x, p.u, *more], matrix)
-            return lambda *args: np.array(numeric(*args[:3], *map(np.ravel, args[3:])), float).reshape(-1 if flat else matrix.shape)
+            return lambda *args: np.array(numeric(*args[:3], *map(np.ravel, args[3:])), float).reshape(
+                -1 if flat else matrix.shape
+            )
 
         self.b, self.sigma = function(p.b), function(p.sigma, flat=False)
         self.h_x, self.h_xx = function(sp.Matrix([p.h]).jacobian(p.x)), function(sp.hessian(p.h, p.x), flat=False)

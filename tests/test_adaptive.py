@@ -16,7 +16,9 @@ def test_reference_problems_with_nothing_but_the_problem(make):
     case = make()
     solution = symsoc.solve(symsoc.Problem(**case.spec))
     assert solution.converged
-    assert abs(solution.cost - case.cost) < min(2e-3 * abs(case.cost), 2 * solution.cost_error + 1e-3 * abs(case.cost) * bool(solution.multipliers))
+    assert abs(solution.cost - case.cost) < min(
+        2e-3 * abs(case.cost), 2 * solution.cost_error + 1e-3 * abs(case.cost) * bool(solution.multipliers)
+    )
     if case.control:
         assert judge.control_error(case, solution.control) < min(2e-3, 1.5 * solution.control_error)
 
@@ -31,7 +33,9 @@ def test_units_do_not_matter(make):
             solution = symsoc.solve(stated, parameters={unit: size})
             assert solution.cost == pytest.approx(case.cost * (size if unit is cost else 1), rel=2e-3)
             stretch = size if unit is time else 1
-            assert judge.control_error(case, lambda s, found=solution, stretch=stretch: found.control(s * stretch)) < 2e-3
+            assert (
+                judge.control_error(case, lambda s, found=solution, stretch=stretch: found.control(s * stretch)) < 2e-3
+            )
 
 
 def test_error_bounds_cover_the_truth():
@@ -39,7 +43,10 @@ def test_error_bounds_cover_the_truth():
     stated, covered = symsoc.Problem(**case.spec), np.zeros(2)
     for seed in range(30):
         solution = symsoc.solve(stated, Adaptive(3e-3), seed=seed)
-        covered += judge.control_error(case, solution.control) <= solution.control_error, abs(solution.cost - case.cost) <= solution.cost_error
+        covered += (
+            judge.control_error(case, solution.control) <= solution.control_error,
+            abs(solution.cost - case.cost) <= solution.cost_error,
+        )
     assert covered.min() >= 27
 
 
@@ -62,12 +69,16 @@ def test_a_cost_on_the_size_of_the_control_leaves_it_at_zero():
     stated = problem(diffusion=None, running_cost=(u - 2 * t + 0.7) ** 2 / 2 + sp.Abs(u) / 3 + x / 10)
     wanted = 2 * t - 0.7 - (1 - t) / 10
     solution = symsoc.solve(stated)
-    assert solution.error(sp.Max(wanted - 1 / 3, 0) + sp.Min(wanted + 1 / 3, 0)) < min(2e-3, 1.5 * solution.control_error)
+    assert solution.error(sp.Max(wanted - 1 / 3, 0) + sp.Min(wanted + 1 / 3, 0)) < min(
+        2e-3, 1.5 * solution.control_error
+    )
 
 
 def test_multipliers():
     goal, floor = sp.Eq(Mean(x), 0), Mean(x) >= 0.8
-    assert symsoc.solve(problem(running_cost=u**2 / 2, terminal_constraints=[goal])).multipliers[goal] == pytest.approx(1, rel=1e-3)
+    assert symsoc.solve(problem(running_cost=u**2 / 2, terminal_constraints=[goal])).multipliers[goal] == pytest.approx(
+        1, rel=1e-3
+    )
     solution = symsoc.solve(problem(constraints=[floor]))
     density = solution.multipliers[floor]
     assert density.shape == solution.times.shape and density.min() >= 0
@@ -83,7 +94,9 @@ def test_a_variance_however_it_is_written(variance):
 
 def test_a_limit_that_starts_with_no_slope():
     limit = Mean(sp.Max(x - 2.5, 0) ** 2) <= 0.01
-    solution = symsoc.solve(problem(running_cost=u**2 / 2, terminal_cost=-3 * x, terminal_constraints=[limit]), Adaptive(1e-2))
+    solution = symsoc.solve(
+        problem(running_cost=u**2 / 2, terminal_cost=-3 * x, terminal_constraints=[limit]), Adaptive(1e-2)
+    )
     assert np.mean(np.maximum(solution.simulate(400_000).states[:, -1] - 2.5, 0) ** 2) == pytest.approx(0.01, rel=0.04)
 
 
@@ -110,7 +123,9 @@ def test_steps_fall_on_the_jumps_of_a_series(builds):
     stated = problem(running_cost=u**2 / 2 + a * u, parameters={a: Series([0, 0.1, 0.37, 1], [3, -1, 2], "step")})
     solution = symsoc.solve(stated)
     assert np.abs(solution.times - 0.37).min() < 1e-15
-    np.testing.assert_allclose(solution.control([0, 0.0999, 0.1, 0.3699, 0.37, 1])[:, 0], [-3, -3, 1, 1, -2, -2], atol=1e-6)
+    np.testing.assert_allclose(
+        solution.control([0, 0.0999, 0.1, 0.3699, 0.37, 1])[:, 0], [-3, -3, 1, 1, -2, -2], atol=1e-6
+    )
     longer = symsoc.solve(stated, parameters={a: Series(np.arange(50) / 50, np.arange(50), "step")})
     assert longer.cost == pytest.approx(-np.mean(np.arange(50) ** 2) / 2)
     assert len(builds) == 1
@@ -124,7 +139,9 @@ def test_a_narrow_pulse_is_not_missed():
 def test_evaluate():
     assert symsoc.evaluate(problem(), REGULATOR).cost == pytest.approx(REGULATOR_COST, rel=1e-3)
     relay = symsoc.evaluate(problem(diffusion=None, horizon=2), -sp.sign(x) / 4 - sp.Heaviside(t - 1.3) / 4)
-    exact = sp.integrate((1 - t / 4) ** 2 + 1 / 16, (t, 0, 1.3)) + sp.integrate((0.675 - (t - 1.3) / 2) ** 2 + 1 / 4, (t, 1.3, 2))
+    exact = sp.integrate((1 - t / 4) ** 2 + 1 / 16, (t, 0, 1.3)) + sp.integrate(
+        (0.675 - (t - 1.3) / 2) ** 2 + 1 / 4, (t, 1.3, 2)
+    )
     assert abs(relay.cost - exact / 2) <= relay.cost_error < 1e-3
     held = symsoc.evaluate(problem(diffusion=None), -x, hold=1)
     assert held.cost == pytest.approx(2 / 3, rel=1e-3)
@@ -142,7 +159,15 @@ def test_a_guess_picks_the_local_minimum():
 
 
 def test_a_hanging_pendulum_swings_up():
-    stated = problem(states=[x, y], initial=[0, 0], drift=[y, u - sp.sin(x)], diffusion=None, horizon=5, running_cost=u**2 / 10, terminal_cost=10 * (1 + sp.cos(x)))
+    stated = problem(
+        states=[x, y],
+        initial=[0, 0],
+        drift=[y, u - sp.sin(x)],
+        diffusion=None,
+        horizon=5,
+        running_cost=u**2 / 10,
+        terminal_cost=10 * (1 + sp.cos(x)),
+    )
     assert np.cos(symsoc.solve(stated).simulate(1).states[0, -1, 0]) < -0.99
 
 

@@ -76,7 +76,9 @@ def test_kinks_are_differentiated_as_real_functions():
 def test_the_chain_rule_through_a_long_sum():
     xs = sp.symbols("x:12")
     cost = sp.log(1 + sum(state**2 for state in xs)) * xs[0]
-    eq = symsoc.derive(problem(states=xs, initial=[0] * 12, drift=[u] * 12, diffusion=None, running_cost=0, terminal_cost=cost))
+    eq = symsoc.derive(
+        problem(states=xs, initial=[0] * 12, drift=[u] * 12, diffusion=None, running_cost=0, terminal_cost=cost)
+    )
     assert same(eq.adjoint_terminal[:2], [cost.diff(state) for state in xs[:2]])
 
 

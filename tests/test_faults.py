@@ -29,12 +29,18 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 def start(code):
-    return subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    return subprocess.Popen(
+        [sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True
+    )
 
 
-@pytest.mark.parametrize("solver", [SGD(10_000, 50), SGD(20, 50), SGD(1000, 50, 64), Grid(rate=50, iterations=1000)], ids=repr)
+@pytest.mark.parametrize(
+    "solver", [SGD(10_000, 50), SGD(20, 50), SGD(1000, 50, 64), Grid(rate=50, iterations=1000)], ids=repr
+)
 def test_divergence(solver):
-    with pytest.raises(symsoc.SolveError, match=r"diverged at iteration \d+: .*(state x|control u).* t = .*Lower the `rate`"):
+    with pytest.raises(
+        symsoc.SolveError, match=r"diverged at iteration \d+: .*(state x|control u).* t = .*Lower the `rate`"
+    ):
         symsoc.solve(problem(), solver)
 
 
@@ -84,7 +90,8 @@ def test_a_cache_that_cannot_be_written(tmp_path, monkeypatch):
 
 
 def test_a_full_disk(empty_cache):
-    limited = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
+    limited = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN)"
+    limited += "; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
     with pytest.raises(AssertionError, match=r"BuildError.*File too large"):
         run_python(limited + SOLVE)
     assert float(run_python(SOLVE)) < 0
@@ -95,7 +102,9 @@ def test_eight_processes_on_one_empty_cache_then_a_truncated_binary(empty_cache)
     (binary,) = cache.entries()
     binary.write_bytes(binary.read_bytes()[:3000])
     assert answers == {run_python(SOLVE)}
-    assert "1 kernels" in subprocess.run([sys.executable, "-m", "symsoc", "list"], capture_output=True, text=True).stdout
+    assert (
+        "1 kernels" in subprocess.run([sys.executable, "-m", "symsoc", "list"], capture_output=True, text=True).stdout
+    )
     (empty_cache / "notes.txt").touch()
     assert cache.clear() == 1 and (empty_cache / "notes.txt").exists()
 
@@ -141,7 +150,10 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     assert run_python(code, timeout=120).strip() == "True"
 
 
-@pytest.mark.parametrize("solver", ["SGD(1e12, 1e-3)", "SGD(1e6, 0.1, 1e7)", "Adaptive(1e-12, time_limit=600)", "Grid(50, 1000, 1000, 1e8, 0.1)"])
+@pytest.mark.parametrize(
+    "solver",
+    ["SGD(1e12, 1e-3)", "SGD(1e6, 0.1, 1e7)", "Adaptive(1e-12, time_limit=600)", "Grid(50, 1000, 1000, 1e8, 0.1)"],
+)
 def test_ctrl_c_carries_the_best_solution_so_far(solver):
     process = start(f"""
 import signal

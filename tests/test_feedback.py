@@ -65,7 +65,9 @@ def test_a_network_with_bounds_and_a_constraint():
     assert simulation.controls.min() == -1.2 and simulation.controls.max() <= 0
 
 
-@pytest.mark.parametrize("policy", [Affine(), Ansatz(a * (1 - t) * x, {a: 0}), Neural((8,))], ids=lambda p: type(p).__name__)
+@pytest.mark.parametrize(
+    "policy", [Affine(), Ansatz(a * (1 - t) * x, {a: 0}), Neural((8,))], ids=lambda p: type(p).__name__
+)
 def test_sgd_trains_every_policy(policy):
     solution = symsoc.solve(problem(), SGD(3000, batch=64), policy=policy)
     assert solution.cost == pytest.approx(BEST, rel=0.01)

@@ -27,7 +27,8 @@ def test_a_saved_solution_is_whole_in_a_process_with_no_compiler(name, tmp_path,
     solution = solved(name)
     path = solution.save(tmp_path / "new folder" / "a.npz")
     monkeypatch.setenv("CC", "no-such-compiler")
-    code = "import sys, symsoc; from tests.fixtures.make import *; print(symsoc.load(sys.argv[1]).control(TIMES, STATES).tolist())"
+    code = "import sys, symsoc; from tests.fixtures.make import *"
+    code += "; print(symsoc.load(sys.argv[1]).control(TIMES, STATES).tolist())"
     assert json.loads(run_python(code, path)) == solution.control(TIMES, STATES).tolist()
     loaded = symsoc.load(path)
     assert str(loaded) == str(solution)
@@ -40,7 +41,24 @@ def test_a_saved_solution_is_whole_in_a_process_with_no_compiler(name, tmp_path,
 
 def exported(solution, folder, times, states):
     source, library = solution.export_c(folder / "a.c", name="steer"), folder / "a.so"
-    subprocess.run(["cc", "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-O1", "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
+    subprocess.run(
+        [
+            "cc",
+            "-std=c99",
+            "-Wall",
+            "-Wextra",
+            "-pedantic",
+            "-Werror",
+            "-O1",
+            "-shared",
+            "-fPIC",
+            source,
+            "-o",
+            library,
+            "-lm",
+        ],
+        check=True,
+    )
     controls = np.empty_like(solution.control(times, states))
     for time, state, control in zip(times, np.array(states, float), controls, strict=True):
         ctypes.CDLL(str(library)).steer(ctypes.c_double(time), state.ctypes, control.ctypes)
@@ -50,8 +68,16 @@ def exported(solution, folder, times, states):
 @pytest.mark.parametrize("name", solutions())
 def test_the_exported_c_matches(name, tmp_path):
     rng, tolerance = np.random.default_rng(0), 1e-5 if name == "neural" else 1e-12
-    times, states = np.append(TIMES, [0.4, 0.25, -1, 2, *rng.random(96)]), np.vstack([STATES, rng.normal(size=(100, 2))])
-    np.testing.assert_allclose(exported(solved(name), tmp_path, times, states), solved(name).control(times, states), rtol=tolerance, atol=tolerance)
+    times, states = (
+        np.append(TIMES, [0.4, 0.25, -1, 2, *rng.random(96)]),
+        np.vstack([STATES, rng.normal(size=(100, 2))]),
+    )
+    np.testing.assert_allclose(
+        exported(solved(name), tmp_path, times, states),
+        solved(name).control(times, states),
+        rtol=tolerance,
+        atol=tolerance,
+    )
 
 
 def test_exporting_a_large_gain_matrix(tmp_path):
@@ -65,7 +91,9 @@ def test_exporting_a_large_gain_matrix(tmp_path):
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_files_of_every_release_still_open(path, no_compiler):
     loaded, expected = symsoc.load(path), json.loads(path.with_suffix(".json").read_text())
-    np.testing.assert_allclose(loaded.control(TIMES, STATES), expected["control"], atol=1e-5 if "neural" in path.stem else 1e-12)
+    np.testing.assert_allclose(
+        loaded.control(TIMES, STATES), expected["control"], atol=1e-5 if "neural" in path.stem else 1e-12
+    )
     assert loaded.cost == expected["cost"]
     assert loaded.plot().axes
 
@@ -98,7 +126,14 @@ def test_damaged_and_foreign_files(tmp_path):
     np.savez(tmp_path / "foreign.npz", x=[1])
     np.savez(tmp_path / "pickled.npz", header=np.array([Trap(tmp_path / "sprung")], object))
     flipped = whole[:2000] + bytes([whole[2000] ^ 1]) + whole[2001:]
-    for content in (b"", b"text", whole[: len(whole) // 2], flipped, pickle.dumps(Trap(tmp_path / "sprung")), *((tmp_path / name).read_bytes() for name in ("foreign.npz", "pickled.npz"))):
+    for content in (
+        b"",
+        b"text",
+        whole[: len(whole) // 2],
+        flipped,
+        pickle.dumps(Trap(tmp_path / "sprung")),
+        *((tmp_path / name).read_bytes() for name in ("foreign.npz", "pickled.npz")),
+    ):
         path.write_bytes(content)
         with pytest.raises(symsoc.ProblemError, match="damaged, or is not"):
             symsoc.load(path)

@@ -28,7 +28,10 @@ def remainder_slope(trial, weights, sizes):
     rng, noise = np.random.default_rng(0), Noise(1, 512, 8)
     weights = weights + 0.2 * rng.normal(size=weights.shape)
     direction, point = rng.normal(size=weights.shape), trial(weights, noise)
-    remainders = [abs(trial(weights + e * direction, noise).value - point.value - e * np.vdot(point.gradient, direction)) for e in sizes]
+    remainders = [
+        abs(trial(weights + e * direction, noise).value - point.value - e * np.vdot(point.gradient, direction))
+        for e in sizes
+    ]
     return np.polyfit(np.log(sizes), np.log(remainders), 1)[0]
 
 
@@ -78,7 +81,14 @@ def test_a_large_models_source_does_not_grow(tmp_path):
 def test_the_default_scheme_has_weak_order_2_with_noises_that_do_not_commute():
     A, noises = np.array([[-0.5, 1], [-1, 0.2]]), [np.array([[0, 0.9], [0, 0]]), np.array([[0.3, 0], [0.8, 0]])]
     state = sp.Matrix([x, y])
-    stated = problem(states=[x, y], initial=[1, 0.5], drift=A @ state + sp.Matrix([u, 0]), diffusion=sp.Matrix.hstack(*(C @ state for C in noises)), running_cost=u**2, terminal_cost=x**2 + x * y)
+    stated = problem(
+        states=[x, y],
+        initial=[1, 0.5],
+        drift=A @ state + sp.Matrix([u, 0]),
+        diffusion=sp.Matrix.hstack(*(C @ state for C in noises)),
+        running_cost=u**2,
+        terminal_cost=x**2 + x * y,
+    )
     from scipy.linalg import expm
 
     generator = np.kron(A, np.eye(2)) + np.kron(np.eye(2), A) + sum(np.kron(C, C) for C in noises)

@@ -52,7 +52,10 @@ def test_the_kernel_is_the_papers_scheme(spec):
     d, k = np.shape(spec["diffusion"])
     steps, iterations, samples, paths, points = 3, 2, 19, 21, 5
     rng = np.random.default_rng(1)
-    for_paths, for_samples = rng.normal(size=(iterations, paths, steps, k)), rng.normal(size=(iterations, steps, samples, k))
+    for_paths, for_samples = (
+        rng.normal(size=(iterations, paths, steps, k)),
+        rng.normal(size=(iterations, steps, samples, k)),
+    )
     expected = transcribed(spec, [np.linspace(-0.5, 0.7, points)] * d, steps, 0.3, for_paths, for_samples)
 
     solver = Grid(points, samples, paths, iterations, 0.3, dict.fromkeys(spec["states"], (-0.5, 0.7)))
@@ -85,7 +88,9 @@ def test_example_3_approaches_the_riccati_feedback_at_first_order(case, solver):
 
 
 def test_merton_with_the_control_in_the_diffusion():
-    solution = symsoc.solve(symsoc.Problem(**cases.merton().spec), Grid(200, domain={x: (0.2, 5)}), policy=Surface(), steps=100)
+    solution = symsoc.solve(
+        symsoc.Problem(**cases.merton().spec), Grid(200, domain={x: (0.2, 5)}), policy=Surface(), steps=100
+    )
     states = np.linspace(0.5, 2, 31)
     assert max(relative(solution.control(s, states)[:, 0], 20 * states / 27) for s in solution.times) < 0.02
 

@@ -31,7 +31,13 @@ def renamed(state, control, gain):
     return problem(states=[state], controls=[control], drift=[gain * control], running_cost=cost, parameters={gain: 1})
 
 
-NAMES = [("lambda", "int", "I"), ("dt", "n", "Y"), ("exp", "σ", "k_{xx}"), (r"\dot{x}", "a b", "q'\"\"\"\nimport os"), ("u0", "x0", "t0")]
+NAMES = [
+    ("lambda", "int", "I"),
+    ("dt", "n", "Y"),
+    ("exp", "σ", "k_{xx}"),
+    (r"\dot{x}", "a b", 'q\'"""\nimport os'),
+    ("u0", "x0", "t0"),
+]
 
 
 @pytest.mark.parametrize("names", NAMES)
@@ -71,7 +77,15 @@ def test_lagranges_and_kanes_equations_with_a_velocity_as_a_state():
     kane.kanes_equations([mechanics.Particle("p", point, 1)], [(point, force * frame.x)])
     for velocity, method in ((q.diff(), lagrange), (speed, kane)):
         cost = force**2 / 2 + sp.Derivative(q**2, q.args[0]) * int(method is lagrange)  # integrates to q(1)**2
-        stated = problem(states=[q, velocity], controls=[force], initial=[0, 1], drift=method.rhs(), diffusion=None, running_cost=cost, terminal_cost=q**2 * int(method is kane))
+        stated = problem(
+            states=[q, velocity],
+            controls=[force],
+            initial=[0, 1],
+            drift=method.rhs(),
+            diffusion=None,
+            running_cost=cost,
+            terminal_cost=q**2 * int(method is kane),
+        )
         assert symsoc.solve(stated).error(-1.2 * (1 - t)) < 1e-3
 
 
@@ -79,15 +93,42 @@ M, W = sp.MatrixSymbol("M", 1, 1), sp.MatrixSymbol("W", 1, 1)
 i = sp.Symbol("i", integer=True)
 SPELLINGS = {
     "bare values": {"states": x, "controls": u, "initial": 1, "drift": u, "diffusion": 0.5},
-    "tuples and matrices": {"states": (x,), "controls": sp.Matrix([u]), "drift": sp.Matrix([[u]]), "diffusion": sp.Matrix([0.5]), "running_cost": sp.Matrix([(x**2 + u**2) / 2])},
-    "numpy": {"initial": np.arange(1, 5)[::4], "horizon": np.int64(1), "diffusion": np.array([[0.5]], np.float32), "drift": np.array([u])},
-    "fractions": {"initial": [Fraction(1)], "horizon": Decimal(1), "diffusion": [[Fraction(1, 2)]], "bounds": {u: (-sp.oo, np.inf)}},
+    "tuples and matrices": {
+        "states": (x,),
+        "controls": sp.Matrix([u]),
+        "drift": sp.Matrix([[u]]),
+        "diffusion": sp.Matrix([0.5]),
+        "running_cost": sp.Matrix([(x**2 + u**2) / 2]),
+    },
+    "numpy": {
+        "initial": np.arange(1, 5)[::4],
+        "horizon": np.int64(1),
+        "diffusion": np.array([[0.5]], np.float32),
+        "drift": np.array([u]),
+    },
+    "fractions": {
+        "initial": [Fraction(1)],
+        "horizon": Decimal(1),
+        "diffusion": [[Fraction(1, 2)]],
+        "bounds": {u: (-sp.oo, np.inf)},
+    },
     "unevaluated": {"drift": [sp.Derivative(u**2 / 2, u)], "running_cost": sp.Sum(i * (x**2 + u**2), (i, 1, 3)) / 12},
-    "matrix products": {"states": M, "drift": W * sp.Matrix([u]), "running_cost": (M.T * W * M)[0, 0] / 2 + sp.Trace(W) * u**2 / 2, "parameters": {W: np.eye(1)}},
+    "matrix products": {
+        "states": M,
+        "drift": W * sp.Matrix([u]),
+        "running_cost": (M.T * W * M)[0, 0] / 2 + sp.Trace(W) * u**2 / 2,
+        "parameters": {W: np.eye(1)},
+    },
     "a sum over indexed states": {"states": [X[0]], "running_cost": sp.Sum(X[i] ** 2, (i, 0, 0)) / 2 + u**2 / 2},
     "huge literals": {"drift": [10**30 * u * a], "parameters": {a: 1e-30}},
     "a horizon in parameters": {"horizon": 2 * a, "initial": [4 * a**2], "parameters": {a: np.float32(0.5)}},
-    "an unused state and parameter": {"states": sp.Matrix([[x, y]]), "initial": [1, 0], "drift": [u, 0], "diffusion": [[0.5], [0]], "parameters": {a: 1}},
+    "an unused state and parameter": {
+        "states": sp.Matrix([[x, y]]),
+        "initial": [1, 0],
+        "drift": [u, 0],
+        "diffusion": [[0.5], [0]],
+        "parameters": {a: 1},
+    },
 }
 
 
@@ -106,14 +147,25 @@ def test_a_problem_does_not_change_with_the_callers_lists():
 
 
 def test_literals_keep_every_digit(tmp_path):
-    first, second = (symsoc.emit(problem(drift=[u + sp.sin(c * x)]), tmp_path / str(c)).read_text() for c in (0.1 + 0.2, 0.3))
+    first, second = (
+        symsoc.emit(problem(drift=[u + sp.sin(c * x)]), tmp_path / str(c)).read_text() for c in (0.1 + 0.2, 0.3)
+    )
     assert "0.30000000000000004" in first and "0.30000000000000004" not in second
     target = sp.pi * t ** sp.Rational(3, 2) + sp.E / 2
-    assert symsoc.solve(problem(running_cost=(u - target) ** 2), SGD(2e2, 0.5), steps=4).control(0.25) == pytest.approx(np.pi / 8 + np.e / 2, rel=1e-14)
+    assert symsoc.solve(problem(running_cost=(u - target) ** 2), SGD(2e2, 0.5), steps=4).control(0.25) == pytest.approx(
+        np.pi / 8 + np.e / 2, rel=1e-14
+    )
 
 
 def test_any_function_of_time_that_sympy_can_evaluate():
-    target = sp.Heaviside(t - a) + sp.floor(3 * t) + sp.Mod(t - 1, 2) + sp.gamma(1 + t) + sp.besselj(1, 3 * t) + sp.Integral(sp.exp(-(y**2)), (y, 0, t))
+    target = (
+        sp.Heaviside(t - a)
+        + sp.floor(3 * t)
+        + sp.Mod(t - 1, 2)
+        + sp.gamma(1 + t)
+        + sp.besselj(1, 3 * t)
+        + sp.Integral(sp.exp(-(y**2)), (y, 0, t))
+    )
     solution = symsoc.solve(problem(running_cost=(u - target) ** 2, parameters={a: 0.4}))
     for time in (0.2, 0.39, 0.41, 0.9):
         assert solution.control(time) == pytest.approx(float(target.subs({t: time, a: 0.4}).doit()), rel=1e-3)
@@ -135,9 +187,18 @@ def test_guards(cost, start, slope):
 
 
 def test_wealth_and_consumption_on_a_half_line():
-    stated = problem(drift=[-u], diffusion=None, horizon=3, running_cost=-sp.sqrt(u), terminal_cost=-sp.sqrt(x), bounds={u: (0, None)})
+    stated = problem(
+        drift=[-u],
+        diffusion=None,
+        horizon=3,
+        running_cost=-sp.sqrt(u),
+        terminal_cost=-sp.sqrt(x),
+        bounds={u: (0, None)},
+    )
     assert symsoc.solve(stated).error(0.25) < 1e-3
-    stated = problem(drift=[x * (0.1 - u)], diffusion=[[0.4 * x]], running_cost=-sp.log(u * x), terminal_cost=-sp.log(x))
+    stated = problem(
+        drift=[x * (0.1 - u)], diffusion=[[0.4 * x]], running_cost=-sp.log(u * x), terminal_cost=-sp.log(x)
+    )
     assert symsoc.solve(stated).error(1 / (2 - t)) < 1e-3
 
 
@@ -169,10 +230,19 @@ def test_a_stiff_drift():
 
 def test_a_steep_drift():
     mesh = np.linspace(0, 1, 2000) ** 2
-    exact = solve_bvp(lambda _, z: [-20 * z[0] ** 3 - z[1], 60 * z[0] ** 2 * z[1] - z[0]], lambda p, q: [p[0] - 2, q[1]], mesh, [2 / np.sqrt(1 + 160 * mesh), 0 * mesh], tol=1e-6, max_nodes=10**5)
+    exact = solve_bvp(
+        lambda _, z: [-20 * z[0] ** 3 - z[1], 60 * z[0] ** 2 * z[1] - z[0]],
+        lambda p, q: [p[0] - 2, q[1]],
+        mesh,
+        [2 / np.sqrt(1 + 160 * mesh), 0 * mesh],
+        tol=1e-6,
+        max_nodes=10**5,
+    )
     solution = symsoc.solve(problem(initial=[2], drift=[u - 20 * x**3], diffusion=None))
     assert solution.error(lambda time, _: -exact.sol(time)[1]) < 1e-3
-    assert solution.cost == pytest.approx(quad(lambda s: (exact.sol(s) ** 2).sum() / 2, 0, 1, points=[0.01, 0.1])[0], rel=1e-3)
+    assert solution.cost == pytest.approx(
+        quad(lambda s: (exact.sol(s) ** 2).sum() / 2, 0, 1, points=[0.01, 0.1])[0], rel=1e-3
+    )
 
 
 def test_series_from_pandas_columns():

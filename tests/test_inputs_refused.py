@@ -22,7 +22,10 @@ WITH_POSITIVE = {"controls": [positive], "drift": [positive], "running_cost": x*
         ({"drift": [a * u]}, r"`drift` uses a, which is not declared.*parameters=\{a: \.\.\.\}"),
         ({"running_cost": sp.Function("F")(t) * u}, r"`running_cost` uses F\(t\)"),
         ({"drift": [sp.Symbol("u", real=True)]}, "same name, with different assumptions"),
-        ({"states": [sp.Function("q")(t)], "running_cost": sp.Function("q")(t).diff(t) * u}, "Derivative.*not declared"),
+        (
+            {"states": [sp.Function("q")(t)], "running_cost": sp.Function("q")(t).diff(t) * u},
+            "Derivative.*not declared",
+        ),
         ({**WITH_POSITIVE, "constraints": [positive >= 0]}, "holds True"),
         ({"constraints": [u == 1]}, r"sympy\.Eq"),
         (WITH_POSITIVE, "positive=True, which its `bounds` do not enforce"),
@@ -85,7 +88,15 @@ def test_a_bad_series(arguments, message):
         Series(*arguments)
 
 
-JUMPS = [sp.Heaviside(x - 1), sp.sign(u), sp.floor(x), sp.Mod(x, 2), sp.Piecewise((x, x < 1e6), (0, True)), x**2 + sp.Heaviside(x - a) / 1000, sp.Piecewise((1, (x > 2) & (x < 2.1)), (0, True))]
+JUMPS = [
+    sp.Heaviside(x - 1),
+    sp.sign(u),
+    sp.floor(x),
+    sp.Mod(x, 2),
+    sp.Piecewise((x, x < 1e6), (0, True)),
+    x**2 + sp.Heaviside(x - a) / 1000,
+    sp.Piecewise((1, (x > 2) & (x < 2.1)), (0, True)),
+]
 
 
 @pytest.mark.parametrize("term", JUMPS, ids=str)

@@ -11,7 +11,22 @@ from examples import paper
 from symsoc.equations.names import name_latex
 from tests.support import GENERAL, a, problem, u, x
 
-HOSTILE = ["lambda", "σ", "k_{xx}", r"\dot{x}", "a b", 'q"uote', "new\nline", r"\input{/dev/null}", "50%", "a_b_c^", "x}", "$#&~", "温度", "x_1^2"]
+HOSTILE = [
+    "lambda",
+    "σ",
+    "k_{xx}",
+    r"\dot{x}",
+    "a b",
+    'q"uote',
+    "new\nline",
+    r"\input{/dev/null}",
+    "50%",
+    "a_b_c^",
+    "x}",
+    "$#&~",
+    "温度",
+    "x_1^2",
+]
 
 
 def hostile():
@@ -21,7 +36,10 @@ def hostile():
 
 
 def long_lines():
-    return problem(drift=[sum(sp.sin(i * x + u) ** 2 for i in range(1, 15)) / (1 + a)], parameters={a: sympy.stats.Uniform("w", 0, 1)})
+    return problem(
+        drift=[sum(sp.sin(i * x + u) ** 2 for i in range(1, 15)) / (1 + a)],
+        parameters={a: sympy.stats.Uniform("w", 0, 1)},
+    )
 
 
 PROBLEMS = {
@@ -43,14 +61,25 @@ PROBLEMS = {
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_document_compiles_and_fits_the_page(name, tmp_path):
     symsoc.derive(PROBLEMS[name]()).save(tmp_path / "a.tex")
-    run = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"], cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
     assert run.returncode == 0, run.stdout[-1500:]
     assert "Overfull \\hbox" not in run.stdout
     assert "(1 page" in run.stdout or "(2 pages" in run.stdout
 
 
 def test_harmless_names_stay_mathematics_and_commands_become_text():
-    assert [name_latex(name) for name in ("σ", "k_{xx}", r"\dot{x}", "alpha_1", "x₁")] == [r"\sigma", "k_{xx}", r"\dot{x}", r"\alpha_{1}", "x_{1}"]
+    assert [name_latex(name) for name in ("σ", "k_{xx}", r"\dot{x}", "alpha_1", "x₁")] == [
+        r"\sigma",
+        "k_{xx}",
+        r"\dot{x}",
+        r"\alpha_{1}",
+        "x_{1}",
+    ]
     assert r"\input" not in symsoc.derive(hostile()).latex()
 
 

@@ -87,6 +87,12 @@ def test_halving_the_steps_keeps_the_brownian_path():
 def test_the_inline_waves_are_accurate(wave):
     instance, law = problem(initial=[0], drift=[wave(u)], diffusion=None, running_cost=x)._instance, plain_values(1)
     angles = np.random.default_rng(0).normal(size=300) * np.geomspace(1e-3, 1e6, 300)
-    paths = Paths(path_kernel(instance.system, EULER, law, single=True), instance, TimeGrid.over(1, 1, np.empty(0)), law, Resources())
+    paths = Paths(
+        path_kernel(instance.system, EULER, law, single=True),
+        instance,
+        TimeGrid.over(1, 1, np.empty(0)),
+        law,
+        Resources(),
+    )
     found = [paths.trace(np.array([[angle]]), Noise(0, 1))[0][0, 1, 0] for angle in angles]
     np.testing.assert_allclose(found, getattr(np, wave.__name__)(angles), rtol=0, atol=7e-16)

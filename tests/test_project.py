@@ -10,7 +10,27 @@ import pytest
 from tests.support import ROOT
 
 # A stage imports only earlier ones.
-STAGES = "errors arrays files limits graph model equations system problem control schemes codegen compiling runtime policies results solvers api sweeping".split()
+STAGES = [
+    "errors",
+    "arrays",
+    "files",
+    "limits",
+    "graph",
+    "model",
+    "equations",
+    "system",
+    "problem",
+    "control",
+    "schemes",
+    "codegen",
+    "compiling",
+    "runtime",
+    "policies",
+    "results",
+    "solvers",
+    "api",
+    "sweeping",
+]
 
 
 def test_imports_run_one_way():
@@ -25,26 +45,40 @@ def test_imports_run_one_way():
 
 def test_the_generated_files_are_fresh(tmp_path):
     subprocess.run([sys.executable, ROOT / "generated" / "refresh.py", tmp_path], check=True)
-    fresh, kept = ({path.relative_to(root): path.read_text() for path in root.glob("example*/*")} for root in (tmp_path, ROOT / "generated"))
+    fresh, kept = (
+        {path.relative_to(root): path.read_text() for path in root.glob("example*/*")}
+        for root in (tmp_path, ROOT / "generated")
+    )
     assert fresh.keys() == kept.keys()
     stale = [str(name) for name in fresh if fresh[name] != kept[name]]
     assert not stale, "run: python generated/refresh.py"
 
 
-@pytest.mark.parametrize("name", ["example_1", "example_2", "order_execution", "epidemic", "battery", "pd_gains", "heston_hedge", "cart_pole"])
+@pytest.mark.parametrize(
+    "name",
+    ["example_1", "example_2", "order_execution", "epidemic", "battery", "pd_gains", "heston_hedge", "cart_pole"],
+)
 def test_an_example_runs(name, tmp_path):
-    run = subprocess.run([sys.executable, "-W", "error::UserWarning", ROOT / "examples" / f"{name}.py", tmp_path], capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", ROOT / "examples" / f"{name}.py", tmp_path],
+        capture_output=True,
+        text=True,
+    )
     assert run.returncode == 0, run.stderr
     assert (tmp_path / f"{name}.png").stat().st_size > 5000
 
 
-PAGES = [path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in path.read_text()]
+PAGES = [
+    path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in path.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
-    run = subprocess.run([sys.executable, "-W", "error::UserWarning", "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", "page.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
 
 
@@ -59,5 +93,10 @@ def test_the_notebook_shows_mathematics():
     import nbformat
 
     notebook = nbclient.execute(nbformat.read(ROOT / "docs" / "equations.ipynb", 4))
-    shown = [output for cell in notebook.cells for output in cell.get("outputs", []) if "text/latex" in output.get("data", {})]
+    shown = [
+        output
+        for cell in notebook.cells
+        for output in cell.get("outputs", [])
+        if "text/latex" in output.get("data", {})
+    ]
     assert len(shown) >= 3

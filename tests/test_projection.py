@@ -15,21 +15,32 @@ SETS = {
     "simplex": SIMPLEX,
     "simplex by relations": {"constraints": [p >= 0, q >= 0, r >= 0, p + q + r <= 1]},
     "ball and box": {"bounds": {p: (0.2, 2), q: (None, 0.1)}, "constraints": [sp.sqrt(p**2 + q**2 + r**2) <= 1 + t]},
-    "tilted ellipsoid and plane": {"constraints": [(p - 1) ** 2 + 9 * (q + p / 2) ** 2 + r**2 / 4 <= 2, sp.Eq(p - r, 0.3)]},
-    "two equalities in a box": {"bounds": dict.fromkeys(controls, (-1, 1)), "constraints": [sp.Eq(p + 2 * q, 0.5), sp.Eq(q - r, 0.1)]},
+    "tilted ellipsoid and plane": {
+        "constraints": [(p - 1) ** 2 + 9 * (q + p / 2) ** 2 + r**2 / 4 <= 2, sp.Eq(p - r, 0.3)]
+    },
+    "two equalities in a box": {
+        "bounds": dict.fromkeys(controls, (-1, 1)),
+        "constraints": [sp.Eq(p + 2 * q, 0.5), sp.Eq(q - r, 0.1)],
+    },
     "diamond": {"constraints": [sp.Abs(p) + sp.Abs(q) <= 1, r >= p**2]},
 }
 
 
 def on(limits, **changes):
-    return problem(controls=controls, **{"drift": [p - q], "running_cost": x**2 + p**2 + q**2 + (r - 2) ** 2} | limits | changes)
+    return problem(
+        controls=controls, **{"drift": [p - q], "running_cost": x**2 + p**2 + q**2 + (r - 2) ** 2} | limits | changes
+    )
 
 
 def slack(limits, time):
     """A function of the control that is nowhere negative inside the set."""
     parts = []
     for relation in limits["constraints"]:
-        parts += [relation.lhs - relation.rhs, relation.rhs - relation.lhs] if relation.is_Equality else [relation.gts - relation.lts]
+        parts += (
+            [relation.lhs - relation.rhs, relation.rhs - relation.lhs]
+            if relation.is_Equality
+            else [relation.gts - relation.lts]
+        )
     for control, (low, high) in limits.get("bounds", {}).items():
         parts += [control - low] if low is not None else []
         parts += [high - control] if high is not None else []
@@ -54,7 +65,12 @@ def test_the_projection_is_feasible_and_nearest(name):
 
 def test_against_a_general_optimiser():
     limits, point = SETS["ball and box"], np.array([-1.0, 2.0, 3.0])
-    expected = minimize(lambda w: np.sum((w - point) ** 2), [0.3, 0, 0], constraints={"type": "ineq", "fun": slack(limits, 0)}, tol=1e-14).x
+    expected = minimize(
+        lambda w: np.sum((w - point) ** 2),
+        [0.3, 0, 0],
+        constraints={"type": "ineq", "fun": slack(limits, 0)},
+        tol=1e-14,
+    ).x
     np.testing.assert_allclose(on(limits)._instance.project(np.zeros(1), point[None])[0], expected, atol=1e-6)
 
 

@@ -19,16 +19,44 @@ from symsoc.schemes.euler import EULER
 from symsoc.system.time_grid import TimeGrid
 from tests.test_gradients import remainder_slope, trial_of
 
-NAMES = ["lambda", "int", "I", "dt", "n", "Y", "exp", "σ", "k_{xx}", r"\dot{x}", "a b", 'q"""', "l\n#x", "x0", "u0", "lane", "*/", "{{x}}", "p0", "t0"]
+NAMES = [
+    "lambda",
+    "int",
+    "I",
+    "dt",
+    "n",
+    "Y",
+    "exp",
+    "σ",
+    "k_{xx}",
+    r"\dot{x}",
+    "a b",
+    'q"""',
+    "l\n#x",
+    "x0",
+    "u0",
+    "lane",
+    "*/",
+    "{{x}}",
+    "p0",
+    "t0",
+]
 UNARY = [
     sp.sin, sp.cos, sp.tanh, sp.atan, sp.asinh, sp.erf, sp.erfc, sp.sech,
     lambda e: sp.exp(-(e**2)), lambda e: sp.log(1 + e**2), lambda e: sp.sqrt(2 + sp.sin(e)), lambda e: 1 / (1 + e**2),
-    lambda e: sp.tan(sp.sin(e)), lambda e: sp.sinh(sp.cos(e)), lambda e: sp.cosh(sp.sin(e)), lambda e: sp.acosh(2 + e**2),
+    lambda e: sp.tan(sp.sin(e)), lambda e: sp.sinh(sp.cos(e)), lambda e: sp.cosh(sp.sin(e)),
+    lambda e: sp.acosh(2 + e**2), lambda e: e / 2, lambda e: sp.pi * e / sp.E,
     lambda e: sp.asin(sp.sin(e) / 2), lambda e: sp.acos(sp.tanh(e) / 2), lambda e: sp.atanh(sp.cos(e) / 2),
-    lambda e: (1 + e**2) ** sp.Rational(-3, 2), lambda e: (2 + sp.cos(e)) ** 0.7, lambda e: e / 2, lambda e: sp.pi * e / sp.E,
+    lambda e: (1 + e**2) ** sp.Rational(-3, 2), lambda e: (2 + sp.cos(e)) ** 0.7,
 ]  # fmt: skip
 BINARY = [sp.Add, sp.Mul, lambda p, q: p - q, lambda p, q: sp.atan2(p, 1 + q**2), lambda p, q: (1 + p**2) ** sp.sin(q)]
-KINKS = [sp.Max, sp.Min, lambda p, q: sp.Abs(p - q), lambda p, q: sp.Piecewise((p - q, p > q), ((p - q) ** 2, True)), lambda p, q: sp.sqrt(sp.Max(p, 0)) * q]
+KINKS = [
+    sp.Max,
+    sp.Min,
+    lambda p, q: sp.Abs(p - q),
+    lambda p, q: sp.Piecewise((p - q, p > q), ((p - q) ** 2, True)),
+    lambda p, q: sp.sqrt(sp.Max(p, 0)) * q,
+]
 
 
 def random_problem(seed, smooth):
@@ -76,7 +104,10 @@ def by_sympy(spec, controls, normals):
         for n, control in enumerate(controls):
             at = n * dt, state, control, *spec["parameters"].values()
             cost += running(*at) * dt
-            state = [s + b * dt + mpmath.fdot(row, normals[n]) / 2 for s, b, row in zip(state, drift(*at), diffusion(*at), strict=True)]
+            state = [
+                s + b * dt + mpmath.fdot(row, normals[n]) / 2
+                for s, b, row in zip(state, drift(*at), diffusion(*at), strict=True)
+            ]
         cost += terminal(3 * dt, state, control, *spec["parameters"].values())
         return list(map(mpmath.re, state)), mpmath.re(cost)  # lambdify writes sech through complex numbers
 

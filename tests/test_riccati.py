@@ -28,7 +28,14 @@ def test_known_costs(case, no_compiler):
 @pytest.mark.parametrize("case", [cases.paper_2, cases.paper_2_terminal])
 def test_the_open_loop_optimum_along_the_path(case):
     feedback = symsoc.solve(symsoc.Problem(**case().spec | {"diffusion": None}), Riccati()).control
-    path = solve_ivp(lambda s, at: np.repeat(feedback(s, at) - s / 2, 3), (0, 1), [0, 0, 0], rtol=1e-10, atol=1e-12, dense_output=True).sol
+    path = solve_ivp(
+        lambda s, at: np.repeat(feedback(s, at) - s / 2, 3),
+        (0, 1),
+        [0, 0, 0],
+        rtol=1e-10,
+        atol=1e-12,
+        dense_output=True,
+    ).sol
     assert judge.control_error(case(), lambda times: feedback(times, path(times).T)) < 1e-6
 
 
@@ -50,15 +57,29 @@ def test_the_matrix_form_is_the_same_system():
     P, p = sp.Matrix([[2, 1], [1, 3]]), sp.Matrix([1, -2])
     known = {symbol: sp.ImmutableMatrix(m.subs(riccati._model.time, 0)) for symbol, m in riccati.blocks.values()}
     known |= {sp.MatrixSymbol("P", 2, 2): sp.ImmutableMatrix(P), sp.MatrixSymbol("p", 2, 1): sp.ImmutableMatrix(p)}
-    slopes = [e.rhs.replace(sp.KroneckerProduct, lambda *_: sp.ImmutableMatrix(sp.diag(P, P))).xreplace(known).doit() for e in riccati.by_matrices.equations]
+    slopes = [
+        e.rhs.replace(sp.KroneckerProduct, lambda *_: sp.ImmutableMatrix(sp.diag(P, P))).xreplace(known).doit()
+        for e in riccati.by_matrices.equations
+    ]
     values = dict(zip([e.lhs.expr for e in riccati.equations], [2, 1, 3, 1, -2, 0], strict=True))
     entries = [float(e.rhs.subs(values).subs(t, 0)) for e in riccati.equations]
-    np.testing.assert_allclose(np.array([slopes[0][0, 0], slopes[0][0, 1], slopes[0][1, 1], *slopes[1], *slopes[2]], float), entries)
+    np.testing.assert_allclose(
+        np.array([slopes[0][0, 0], slopes[0][0, 1], slopes[0][1, 1], *slopes[1], *slopes[2]], float), entries
+    )
 
 
-@pytest.mark.parametrize("cost", [((x + 1) ** 3 - x**3 - 3 * x - 1) / 6 + u**2 / 2, x**2.0 / 2 + sp.Abs(u) ** 2 / 2, (x**4 + x**2) / (2 * x**2 + 2) + u * u / 2])
+@pytest.mark.parametrize(
+    "cost",
+    [
+        ((x + 1) ** 3 - x**3 - 3 * x - 1) / 6 + u**2 / 2,
+        x**2.0 / 2 + sp.Abs(u) ** 2 / 2,
+        (x**4 + x**2) / (2 * x**2 + 2) + u * u / 2,
+    ],
+)
 def test_it_is_recognised_however_it_was_typed(cost):
-    assert symsoc.solve(problem(running_cost=cost), Riccati()).control(0.3, 2.0) == pytest.approx(-2 * np.tanh(0.7), rel=1e-6)
+    assert symsoc.solve(problem(running_cost=cost), Riccati()).control(0.3, 2.0) == pytest.approx(
+        -2 * np.tanh(0.7), rel=1e-6
+    )
 
 
 def test_noise_alone_can_make_the_hessian_positive():
@@ -67,7 +88,14 @@ def test_noise_alone_can_make_the_hessian_positive():
 
 
 def test_a_step_series_and_a_random_start():
-    stated = problem(initial=[sympy.stats.Normal("z", 1, 2)], drift=[a * u], diffusion=None, running_cost=u**2, terminal_cost=x**2, parameters={a: symsoc.Series([0, 0.3, 1], [1, 2], "step")})
+    stated = problem(
+        initial=[sympy.stats.Normal("z", 1, 2)],
+        drift=[a * u],
+        diffusion=None,
+        running_cost=u**2,
+        terminal_cost=x**2,
+        parameters={a: symsoc.Series([0, 0.3, 1], [1, 2], "step")},
+    )
     solution = symsoc.solve(stated, Riccati())
     assert solution.cost == pytest.approx(5 / (1 + 0.3 + 2.8), rel=1e-3)
     assert solution.control(0.3, 1.0) == pytest.approx(2 * solution.control(0.3 - 1e-9, 1.0), rel=1e-6)

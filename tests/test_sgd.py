@@ -30,7 +30,12 @@ def test_a_surface_is_updated_by_one_sample_from_each_mesh_point():
     for _ in range(3):
         lines = [interp1d(nodes, row, fill_value="extrapolate") for row in rows]
         slopes = [
-            [paper.path_gradient(lambda n, at, lines=lines: lines[n](at), np.zeros((steps, 1)), first, np.array([node]))[first, 0] for node in nodes]
+            [
+                paper.path_gradient(
+                    lambda n, at, lines=lines: lines[n](at), np.zeros((steps, 1)), first, np.array([node])
+                )[first, 0]
+                for node in nodes
+            ]
             for first in range(steps)
         ]
         rows = rows - 0.1 * np.array(slopes)
@@ -53,7 +58,10 @@ def test_example_1_at_the_papers_settings_and_first_order():
 @pytest.mark.parametrize("policy", [None, symsoc.Surface()])
 def test_one_seed_gives_the_same_bits_on_any_thread_count(policy):
     solver = SGD(60, 0.1, 5000 if policy is None else 3)
-    runs = [symsoc.solve(problem(), solver, policy=policy, threads=n, seed=seed) for n, seed in ((1, 0), (2, 0), (5, 0), (2, 1))]
+    runs = [
+        symsoc.solve(problem(), solver, policy=policy, threads=n, seed=seed)
+        for n, seed in ((1, 0), (2, 0), (5, 0), (2, 1))
+    ]
     rows = [run._controller.rows for run in runs]
     assert np.array_equal(rows[0], rows[1]) and np.array_equal(rows[0], rows[2])
     assert np.array_equal(runs[0].history.cost, runs[2].history.cost)
@@ -62,7 +70,9 @@ def test_one_seed_gives_the_same_bits_on_any_thread_count(policy):
 
 def test_a_schedule_is_followed():
     stopped = symsoc.solve(problem(), SGD(500, lambda i: 0.05 if i < 100 else 0))
-    assert np.array_equal(stopped.control(stopped.times), symsoc.solve(problem(), SGD(100, 0.05)).control(stopped.times))
+    assert np.array_equal(
+        stopped.control(stopped.times), symsoc.solve(problem(), SGD(100, 0.05)).control(stopped.times)
+    )
     with pytest.raises(symsoc.ProblemError, match="count from 0"):
         symsoc.solve(problem(), SGD(10, lambda i: 1 / i))
 

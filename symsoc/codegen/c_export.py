@@ -15,16 +15,69 @@ from symsoc.graph.routines import Network
 from symsoc.system.system import TIME
 
 _RESERVED = {
-    *"auto break case char const continue default do double else enum extern float for goto if inline int long".split(),
-    *"register restrict return short signed sizeof static struct switch typedef union unsigned void volatile".split(),
-    *"while main search gamma tgamma lgamma round ceil abs y0 y1 j0 j1 NAN INFINITY".split(),
+    *[
+        "auto",
+        "break",
+        "case",
+        "char",
+        "const",
+        "continue",
+        "default",
+        "do",
+        "double",
+        "else",
+        "enum",
+        "extern",
+        "float",
+        "for",
+        "goto",
+        "if",
+        "inline",
+        "int",
+        "long",
+    ],
+    *[
+        "register",
+        "restrict",
+        "return",
+        "short",
+        "signed",
+        "sizeof",
+        "static",
+        "struct",
+        "switch",
+        "typedef",
+        "union",
+        "unsigned",
+        "void",
+        "volatile",
+    ],
+    *[
+        "while",
+        "main",
+        "search",
+        "gamma",
+        "tgamma",
+        "lgamma",
+        "round",
+        "ceil",
+        "abs",
+        "y0",
+        "y1",
+        "j0",
+        "j1",
+        "NAN",
+        "INFINITY",
+    ],
     *MATH_FUNCTIONS,
 }
 
 
 def c_source(controller: Controller, name: str, states: list[str], controls: list[str]) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name in _RESERVED:
-        raise ProblemError(f"`name` must be a C identifier that C and libm do not use, such as 'control', not {name!r}.")
+        raise ProblemError(
+            f"`name` must be a C identifier that C and libm do not use, such as 'control', not {name!r}."
+        )
     called: dict[object, str] = {}
 
     def call(routine: object, block: str) -> str:

@@ -1,6 +1,7 @@
 """The one structure through which Python and a kernel talk. The templates declare it from this list."""
 
 import ctypes
+from typing import Any
 
 FIELDS = [
     ("long long", "steps", ""),
@@ -72,7 +73,7 @@ FIELDS = [
 # Slots of `signals`, each on its own cache line.
 ARRIVED, STOP, DONE, FAILED = 0, 16, 32, 48
 
-_TYPES = {"long long": ctypes.c_int64, "unsigned long long": ctypes.c_uint64, "double": ctypes.c_double}
+_TYPES: dict[str, Any] = {"long long": ctypes.c_int64, "unsigned long long": ctypes.c_uint64, "double": ctypes.c_double}
 
 
 class Job(ctypes.Structure):

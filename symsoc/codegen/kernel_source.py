@@ -69,7 +69,11 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         title=graphs.title,
         legend=_legend(system, list(shared.columns)),
         job=job,
-        functions=[name for name in MATH_FUNCTIONS if any(n.op == "math" and n.data == name and n.level > Level.TIME for n in nodes)],
+        functions=[
+            name
+            for name in MATH_FUNCTIONS
+            if any(n.op == "math" and n.data == name and n.level > Level.TIME for n in nodes)
+        ],
         routines=[routines.definition(routine, name) for routine, name in shared.called.items()],
         helpers=shared.helpers,
         bodies=bodies,

@@ -103,7 +103,9 @@ class LaneWriter:
             elif is_given(node):
                 form = "number" if node.op == "const" else "table" if node.level == Level.TIME else node.data[0]
             else:
-                form = f"{node.op}{node.data if node.op == 'math' else ''}({','.join(sorted(map(self._form, node.args)))})"
+                form = (
+                    f"{node.op}{node.data if node.op == 'math' else ''}({','.join(sorted(map(self._form, node.args)))})"
+                )
             self._forms[node] = form
         return self._forms[node]
 
@@ -136,7 +138,9 @@ class LaneWriter:
         text = str(self._shape(group[0])).partition("#")[0]
         operands, numbers = self._shapes[group[0]]
         varying = [i for i, value in enumerate(numbers) if any(self._shapes[s][1][i] != value for s in group)]
-        filled = (f"c{i}" if i in varying else f"({literal(v)})" if v < 0 else literal(v) for i, v in enumerate(numbers))
+        filled = (
+            f"c{i}" if i in varying else f"({literal(v)})" if v < 0 else literal(v) for i, v in enumerate(numbers)
+        )
         parameters = ["rows out", *(f"{'rows' if self._place(n) else 'double'} a{i}" for i, n in enumerate(operands))]
         helper = (
             f"({', '.join([*parameters, *(f'double c{i}' for i in varying)])}) noexcept nogil:\n"
@@ -163,7 +167,11 @@ class LaneWriter:
     def _over_table(self, table: list[list], statement: str) -> list[str]:
         start = len(self.shared.indices)
         self.shared.indices += [index for row in table for index in row]
-        return [f"for i in range({len(table)}):", f"    at = indices + {start} + {len(table[0])} * i", f"    {statement}"]
+        return [
+            f"for i in range({len(table)}):",
+            f"    at = indices + {start} + {len(table[0])} * i",
+            f"    {statement}",
+        ]
 
     def _sums(self, segment: Segment) -> list[str]:
         shared, table = self.shared, []
@@ -172,7 +180,9 @@ class LaneWriter:
             shared.indices += [place.row or 0 for place in statement.operands]
             shared.constants += [*statement.node.data[1], statement.node.data[0]]
         out = segment.statements[0].target.array
-        return self._over_table(table, f"combine({out} + at[0] * LANES, work, at[1], indices + at[2], constants + at[3])")
+        return self._over_table(
+            table, f"combine({out} + at[0] * LANES, work, at[1], indices + at[2], constants + at[3])"
+        )
 
     def _call(self, segment: Segment) -> list[str]:
         call = segment.statements[0].node

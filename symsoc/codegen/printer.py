@@ -48,8 +48,8 @@ class Printer:
         if op == "sum":
             return self._sum(node), _SUM
         if op == "mul":
-            (_, a), (_, b) = self._sorted([(1.0, a) for a in args])
-            return f"{self._operand(a, _PRODUCT)} * {self._operand(b, _ATOM)}", _PRODUCT
+            (_, left), (_, right) = self._sorted([(1.0, a) for a in args])
+            return f"{self._operand(left, _PRODUCT)} * {self._operand(right, _ATOM)}", _PRODUCT
         if op == "recip":
             return f"1.0 / {self._operand(args[0], _ATOM)}", _PRODUCT
         if op == "gated":

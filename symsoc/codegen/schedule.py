@@ -85,7 +85,9 @@ class Schedule:
         self._is_leaf: Callable[[Node], bool] = is_given if records else lambda n: is_given(n) or n in taped
         roots = [*block.roots, *(taped if records else ())]
         order = g.walk(roots, self._is_leaf)
-        self.rolling = len(order) + 4 * len(roots) + sum(len(node.args) for node in order if is_long_sum(node)) > ROLL_FROM
+        self.rolling = (
+            len(order) + 4 * len(roots) + sum(len(node.args) for node in order if is_long_sum(node)) > ROLL_FROM
+        )
         named = named_nodes(order, roots, self._is_leaf, self.rolling) | set(taped if records else ())
 
         self.statements: list[Statement] = []
@@ -100,7 +102,7 @@ class Schedule:
             self._add(Statement(store.value, Place(store.array, store.row), "copy", store.add))
         # Tallies are summed after the loops, from rows that hold their values and their varying indices.
         self.tallies = [
-            (tally, None if tally.index.op == "const" else self._row_of(tally.index), self._row_of(tally.value))
+            (tally, None if tally.place.op == "const" else self._row_of(tally.place), self._row_of(tally.value))
             for tally in block.tallies
         ]
 
@@ -119,7 +121,12 @@ class Schedule:
                 place.row, self.work_rows = self.work_rows, self.work_rows + call_rows(node, self._scratch)
             arguments = [(i, a) for i, a in enumerate(node.args) if a.op != "call"]
             copies = [self._add(Statement(a, Place(place.array, place.row + i), "copy")) for i, a in arguments]
-            statement = Statement(node, place, "call", needs=copies + [self._source[a] for a in node.args if a.op == "call" and a in self._source])
+            statement = Statement(
+                node,
+                place,
+                "call",
+                needs=copies + [self._source[a] for a in node.args if a.op == "call" and a in self._source],
+            )
         elif self.rolling and is_long_sum(node):
             rows = [self._in_work_row(a) for a in node.args]
             statement = Statement(node, place, "sum", needs=rows, operands=[row.target for row in rows])
@@ -160,6 +167,7 @@ class Schedule:
         position = {statement: i for i, statement in enumerate(self.statements)}
         by_depth: dict[int, dict[tuple[str, str], list[Statement]]] = defaultdict(lambda: defaultdict(list))
         for statement in self.statements:
+            key: tuple[str, str]
             if statement.kind in ("call", "sum"):
                 key = (statement.kind, str(position[statement]) if statement.kind == "call" else statement.target.array)
             else:

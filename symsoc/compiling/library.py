@@ -46,7 +46,11 @@ def _build(key: str, text: str, tools: toolchain.Toolchain) -> Path:
         if built_meanwhile := cache.find(key):
             return built_meanwhile
         (private / f"{MODULE}.pyx").write_text(text, "utf-8")
-        options = {"extra_compile_args": tools.flags, "libraries": tools.libraries, "export_symbols": _entry_points(text)}
+        options = {
+            "extra_compile_args": tools.flags,
+            "libraries": tools.libraries,
+            "export_symbols": _entry_points(text),
+        }
         command = [sys.executable, str(Path(__file__).with_name("build_script.py")), MODULE, json.dumps(options)]
         run = subprocess.run(command, cwd=private, capture_output=True, text=True, errors="replace", check=False)
         if run.returncode:

@@ -13,7 +13,22 @@ from pathlib import Path
 
 import Cython
 
-_ONE_ARGUMENT = "exp log tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc".split()
+_ONE_ARGUMENT = [
+    "exp",
+    "log",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "erf",
+    "erfc",
+]
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ def formula_controller(instance: Instance, given: Any, argument: str) -> Control
     """The expressions as they stand, with no projection."""
     law = formula_law(instance, given, argument)
     point = tuple(g.variables("point", len(law.raw)))
-    return Controller(law, np.array([0, instance.horizon]), np.zeros((1, 1)), instance.system.states, point, np.zeros(1))
+    return Controller(
+        law, np.array([0, instance.horizon]), np.zeros((1, 1)), instance.system.states, point, np.zeros(1)
+    )
 
 
 def controller_for(instance: Instance, law: Law, knots: Any, rows: Any) -> Controller:

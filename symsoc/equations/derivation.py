@@ -38,7 +38,10 @@ def _slopes(expr: sp.Expr, wanted: set[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
         return {symbol: expr.diff(symbol) for symbol in symbols}
     # The chain rule through a long sum, which SymPy would walk again for every symbol.
     inner, stand_in = max(long_sums, key=lambda part: (len(part.args), str(part))), sp.Dummy(real=True)
-    outer = {s: slope.xreplace({stand_in: inner}) for s, slope in _slopes(expr.xreplace({inner: stand_in}), wanted | {stand_in}).items()}
+    outer = {
+        s: slope.xreplace({stand_in: inner})
+        for s, slope in _slopes(expr.xreplace({inner: stand_in}), wanted | {stand_in}).items()
+    }
     through = _slopes(inner, wanted)
     return {s: outer.get(s, 0) + outer.get(stand_in, 0) * through.get(s, 0) for s in symbols}
 

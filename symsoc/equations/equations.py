@@ -33,7 +33,7 @@ _DOCUMENT = r"""\documentclass{article}
 
 
 class Equations:
-    """The maximum principle for one problem, as SymPy objects in the user's own symbols. Each is derived on first use."""
+    """The maximum principle for one problem, as SymPy objects in the user's own symbols, derived on first use."""
 
     def __init__(self, model: Model, adjoints: Sequence[str] = ("Y", "Z")) -> None:
         self._model, self._derivation = model, Derivation(model, adjoints)
@@ -81,8 +81,14 @@ class Equations:
             problem = recognise(self._model)
         except ProblemError:
             return None
-        curved = {i for i, j in problem.running if i == j} | {j for _, j in problem.noise} | set(problem.unused_controls)
-        return RiccatiEquations(self._derivation, problem) if curved >= set(range(problem.states + 1, problem.size)) else None
+        curved = (
+            {i for i, j in problem.running if i == j} | {j for _, j in problem.noise} | set(problem.unused_controls)
+        )
+        return (
+            RiccatiEquations(self._derivation, problem)
+            if curved >= set(range(problem.states + 1, problem.size))
+            else None
+        )
 
     @cached_property
     def _pages(self) -> Pages:
@@ -93,18 +99,25 @@ class Equations:
         return [(title, " \\\\\n".join(lines)) for title, lines in parts if lines]
 
     def latex(self, part: str | None = None) -> str:
-        """`align*` environments for everything, or for "state", "cost", "hamiltonian", "adjoint", "gradient" or "riccati"."""
+        """`align*` environments for everything, or for one part.
+
+        The parts are "state", "cost", "hamiltonian", "adjoint", "gradient" and "riccati".
+        """
         if part is not None and part not in TITLES:
             raise ProblemError(f"`part` must be None or one of {list(TITLES)}, not {part!r}.")
         if part == "riccati" and self.riccati is None:
             recognise(self._model)
-            raise ProblemError("There is no Riccati equation: a control has neither a quadratic cost nor a part in the noise.")
-        parts = self._parts(*[part] * bool(part))
+            raise ProblemError(
+                "There is no Riccati equation: a control has neither a quadratic cost nor a part in the noise."
+            )
+        parts = self._parts(part) if part else self._parts()
         return "\n".join(f"% {title}\n\\begin{{align*}}\n{body}\n\\end{{align*}}" for title, body in parts)
 
     def save(self, path: files.PathLike) -> Path:
         """Writes a .tex document that compiles by itself."""
-        parts = (f"\\subsection*{{{title}}}\n\\begin{{align*}}\n{body}\n\\end{{align*}}" for title, body in self._parts())
+        parts = (
+            f"\\subsection*{{{title}}}\n\\begin{{align*}}\n{body}\n\\end{{align*}}" for title, body in self._parts()
+        )
         return files.write_text(path, _DOCUMENT % "\n".join(parts))
 
     def display(self, *parts: str) -> str:
@@ -122,7 +135,10 @@ class Equations:
         t, horizon = model.shown(model.time), model.shown(model.horizon)
         lines = [f"H = {self.hamiltonian}"]
         for i, y in enumerate(derivation.y):
-            noise = "".join(f" + {derivation.z(i, j)} dW{j + derivation.first if model.noises > 1 else ''}" for j in range(model.noises))
+            noise = "".join(
+                f" + {derivation.z(i, j)} dW{j + derivation.first if model.noises > 1 else ''}"
+                for j in range(model.noises)
+            )
             lines.append(f"d{y} = ({self.adjoint_drift[i]}) d{t}{noise},  {y}({horizon}) = {self.adjoint_terminal[i]}")
         lines += [f"dJ/d{model.shown(u)} = E[{slope}]" for u, slope in zip(model.controls, self.gradient, strict=True)]
         return "\n".join(lines)

@@ -47,7 +47,8 @@ class Folding:
         return self._folded[expr]
 
     def _sums(self, terms: list[sp.Expr]) -> list[sp.Expr]:
-        kept, alike = [], defaultdict(dict)
+        kept = []
+        alike: dict[sp.Basic, dict[int, sp.Expr]] = defaultdict(dict)
         for term in terms:
             positions = sorted(self._members[s][1][0] for s in term.free_symbols & self._members.keys())
             if positions and not term.has(IndexedSum):

@@ -8,9 +8,29 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 from sympy.printing.latex import greek_letters_set
 
-_SIGNS = {*greek_letters_set - {"omicron"}, *"varepsilon vartheta varphi varrho varsigma ell hbar infty prime star ast".split()}
-_SIGNS |= set("Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega max min".split())
-_ACCENTS = "dot ddot dddot hat bar tilde vec check breve overline mathrm mathbf mathcal mathbb mathit boldsymbol".split()
+_SIGNS = {
+    *greek_letters_set - {"omicron"},
+    *["varepsilon", "vartheta", "varphi", "varrho", "varsigma", "ell", "hbar", "infty", "prime", "star", "ast"],
+}
+_SIGNS |= {"Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Upsilon", "Phi", "Psi", "Omega", "max", "min"}
+_ACCENTS = [
+    "dot",
+    "ddot",
+    "dddot",
+    "hat",
+    "bar",
+    "tilde",
+    "vec",
+    "check",
+    "breve",
+    "overline",
+    "mathrm",
+    "mathbf",
+    "mathcal",
+    "mathbb",
+    "mathit",
+    "boldsymbol",
+]
 _LETTER = rf"(?:[A-Za-z0-9,+*\-() ]|\\(?:{'|'.join(sorted(_SIGNS))})(?![A-Za-z]))"
 _WORD = rf"(?:{_LETTER}|\\(?:{'|'.join(_ACCENTS)})\{{{_LETTER}+\}})"
 _SCRIPT = rf"(?:\{{{_WORD}+\}}|[A-Za-z0-9*])"
@@ -48,7 +68,11 @@ def _as_text(character: str) -> str:
 
 def variable_latex(own: sp.Basic, with_time: bool = False) -> str:
     if isinstance(own, sp.Derivative):
-        base, bar, script = variable_latex(own.expr).partition("_") if "text" not in variable_latex(own.expr) else (variable_latex(own.expr), "", "")
+        base, bar, script = (
+            variable_latex(own.expr).partition("_")
+            if "text" not in variable_latex(own.expr)
+            else (variable_latex(own.expr), "", "")
+        )
         order = own.derivative_count
         return rf"\{'d' * order}ot{{{base}}}{bar}{script}" if order <= 3 else f"{{{base}{bar}{script}}}^{{({order})}}"
     if isinstance(own, (sp.Indexed, MatrixElement)):
@@ -64,4 +88,6 @@ def variable_latex(own: sp.Basic, with_time: bool = False) -> str:
 def free_name(wanted: str, taken: Iterable[str]) -> str:
     """`wanted`, or a marked form of it if the user has that name or a numbered one like it."""
     stems = {re.split(r"[_\d(\[]", name)[0] for name in taken}
-    return next(name for name in (wanted + mark for mark in ("", "tilde", "hat", "bar", "check", "breve")) if name not in stems)
+    return next(
+        name for name in (wanted + mark for mark in ("", "tilde", "hat", "bar", "check", "breve")) if name not in stems
+    )

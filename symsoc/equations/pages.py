@@ -30,7 +30,9 @@ class Pages:
         self.type = Typesetter(self.names)
         self.dense = self._dense_parts(model) if self.large else {}
         if self.dense:
-            drift = tuple(sp.Add(*(t for t in sp.Add.make_args(b) if not self._is_dense(model, t))) for b in model.drift)
+            drift = tuple(
+                sp.Add(*(t for t in sp.Add.make_args(b) if not self._is_dense(model, t))) for b in model.drift
+            )
             derivation = Derivation(dataclasses.replace(model, drift=drift), (derivation.y_name, derivation.z_name))
         self.derivation, self.model = derivation, derivation.model
         self.t, self.horizon = self.names[model.time], self.type.doprint(model.horizon)
@@ -64,7 +66,9 @@ class Pages:
         cores = [t.as_coeff_Mul()[1] for b in model.drift for t in sp.Add.make_args(b) if self._is_dense(model, t)]
         if len(cores) <= 6 * len(model.states):
             return {}
-        return {kind: self._free(name) for kind, name in (("x", "A"), ("u", "B")) if any(c.name[0] == kind for c in cores)}
+        return {
+            kind: self._free(name) for kind, name in (("x", "A"), ("u", "B")) if any(c.name[0] == kind for c in cores)
+        }
 
     def _matrix_terms(self, latex: str, count: int) -> list[sp.Expr]:
         tokens = [self._token(rf"({latex})_{{{i + self.derivation.first}}}") for i in range(count)]
@@ -104,7 +108,9 @@ class Pages:
         def term(factor: sp.Expr, of: str) -> tuple[list[str], bool]:
             negative = not factor.is_Add and factor.could_extract_minus_sign()
             size = -factor if negative else factor
-            return ([rf"\mathrm{{d}}{of}"] if size == 1 else enclosed(self.type.operand(size), "", rf"\,\mathrm{{d}}{of}")), negative
+            return (
+                [rf"\mathrm{{d}}{of}"] if size == 1 else enclosed(self.type.operand(size), "", rf"\,\mathrm{{d}}{of}")
+            ), negative
 
         return signed_sum(term(*pair) for pair in terms if pair[0] != 0)
 
@@ -120,7 +126,9 @@ class Pages:
     def state(self) -> list[str]:
         model, drift = self.model, self.model.drift
         if self.dense:
-            drift = tuple(b + token for b, token in zip(drift, self._matrix_terms(self._linear, len(drift)), strict=True))
+            drift = tuple(
+                b + token for b, token in zip(drift, self._matrix_terms(self._linear, len(drift)), strict=True)
+            )
         noise: list[list[sp.Expr]] = [[] for _ in drift]
         for (i, j), entry in model.diffusion.items():
             noise[i] += [entry, self.brownian[j]]
@@ -140,15 +148,24 @@ class Pages:
         if running != 0:
             terms.append((enclosed(self._differential([(running, self.t)]), rf"\int_0^{{{self.horizon}}}", ""), False))
         if terminal != 0:
-            terms.append((enclosed(self.type.operand(terminal), r"\Bigl.", rf"\Bigr|_{{{self.t} = {self.horizon}}}"), False))
+            terms.append(
+                (enclosed(self.type.operand(terminal), r"\Bigl.", rf"\Bigr|_{{{self.t} = {self.horizon}}}"), False)
+            )
         lines = self._equation(self._free("J"), enclosed(signed_sum(terms), r"\mathbb{E}\biggl[", r"\biggr] \to \min"))
         return lines + self._limits() + self._parameters()
 
     def _limits(self) -> list[str]:
         model, show = self.model, self.type.doprint
-        bounded = [sp.Tuple(u, -sp.oo if a is None else a, sp.oo if b is None else b) for u, (a, b) in zip(model.controls, model.bounds, strict=True)]
+        bounded = [
+            sp.Tuple(u, -sp.oo if a is None else a, sp.oo if b is None else b)
+            for u, (a, b) in zip(model.controls, model.bounds, strict=True)
+        ]
         runs = self.folding.runs(bounded) if self.large else [(row, "") for row in bounded]
-        lines = [rf"{show(u)} &\in \left[{show(a)},\; {show(b)}\right] {span}" for (u, a, b), span in runs if (a, b) != (-sp.oo, sp.oo)]
+        lines = [
+            rf"{show(u)} &\in \left[{show(a)},\; {show(b)}\right] {span}"
+            for (u, a, b), span in runs
+            if (a, b) != (-sp.oo, sp.oo)
+        ]
         relations = {c.relation: "" for c in model.control_set}
         for constraint, multiplier in zip(model.constraints, self.derivation.multipliers, strict=True):
             when = rf"\text{{at }} {self.t} = {self.horizon}, " if constraint.site == "terminal" else ""
@@ -159,7 +176,9 @@ class Pages:
             if width(show(left)) < 16:
                 lines += self._equation(show(left), [*self.type.pieces(right), note], sign)
             else:
-                lines += self._equation("", [*self.type.pieces(left), *enclosed(self.type.pieces(right), sign, ""), note], "")
+                lines += self._equation(
+                    "", [*self.type.pieces(left), *enclosed(self.type.pieces(right), sign, ""), note], ""
+                )
         return lines
 
     def _parameters(self) -> list[str]:
@@ -172,7 +191,11 @@ class Pages:
             kind = name_latex(type(draw.distribution).__name__.removesuffix("Distribution") + " ")
             arguments = ", ".join(self.type.doprint(a) for a in draw.distribution.args if isinstance(a, sp.Expr))
             pieces.append(rf"{self.names[draw.symbol]} \sim {kind}({arguments}),\quad")
-        return self._equation(r"\text{where}", [*pieces[:-1], pieces[-1].removesuffix(r",\quad")], r"\quad") if pieces else []
+        return (
+            self._equation(r"\text{where}", [*pieces[:-1], pieces[-1].removesuffix(r",\quad")], r"\quad")
+            if pieces
+            else []
+        )
 
     def hamiltonian(self) -> list[str]:
         linear = self._token(rf"{name_latex(self.derivation.y_name)}^\top ({self._linear})") if self.dense else 0
@@ -189,10 +212,16 @@ class Pages:
                 noise = [rf"+ {span} {z} \,\mathrm{{d}}{self._free('W')}_j"] * bool(k)
             else:
                 i = derivation.y.index(y)
-                noise = [rf"+ {self.type.doprint(derivation.z(i, j))} \,\mathrm{{d}}{self.names[w]}" for j, w in enumerate(self.brownian)]
+                noise = [
+                    rf"+ {self.type.doprint(derivation.z(i, j))} \,\mathrm{{d}}{self.names[w]}"
+                    for j, w in enumerate(self.brownian)
+                ]
             drift = self._differential([(slope if slope.is_Add else -slope, self.t)])
             drift = enclosed(drift, "-" * slope.is_Add, "")
-            return rf"\mathrm{{d}}{self.names[y]}", [noise[0].removeprefix("+ "), *noise[1:]] if slope == 0 and noise else drift + noise
+            return rf"\mathrm{{d}}{self.names[y]}", [
+                noise[0].removeprefix("+ "),
+                *noise[1:],
+            ] if slope == 0 and noise else drift + noise
 
         slopes = self._with_transpose(derivation.state_slopes, "x")
         lines = self._rows([sp.Tuple(*pair) for pair in zip(derivation.y, slopes, strict=True)], write)
@@ -214,11 +243,17 @@ class Pages:
         system = riccati.by_entries if small else riccati.by_matrices
         lines = []
         for slope, final in zip(system.equations, system.terminal, strict=True):
-            left = rf"\frac{{\mathrm{{d}}}}{{\mathrm{{d}}{self.t}}} {show(slope.lhs.expr)}" if small else show(slope.lhs)
-            lines += equation(left, self.type.pieces(slope.rhs)) + equation(show(final.lhs), self.type.pieces(final.rhs))
+            left = (
+                rf"\frac{{\mathrm{{d}}}}{{\mathrm{{d}}{self.t}}} {show(slope.lhs.expr)}" if small else show(slope.lhs)
+            )
+            lines += equation(left, self.type.pieces(slope.rhs)) + equation(
+                show(final.lhs), self.type.pieces(final.rhs)
+            )
         if small:
             laws = zip(model.controls, system.feedback, strict=True)
-            return lines + [line for u, law in laws for line in equation(f"{{{self.names[u]}}}^*", self.type.pieces(law))]
+            return lines + [
+                line for u, law in laws for line in equation(f"{{{self.names[u]}}}^*", self.type.pieces(law))
+            ]
         return lines + equation("u^*", self.type.pieces(system.feedback)) + self._legend(riccati)
 
     def _legend(self, riccati: RiccatiEquations) -> list[str]:
@@ -228,7 +263,14 @@ class Pages:
         forms = {
             "drift": {"A": "# x", "B": "# u", "a": "#"},
             "stacked noise": {"C": "# x", "D": "# u", "c": "#"},
-            "running cost": {"Q": rf"{half}x^\top # x", "S": r"u^\top # x", "R": rf"{half}u^\top # u", "q": r"#^\top x", "r": r"#^\top u", "e": f"{half}#"},
+            "running cost": {
+                "Q": rf"{half}x^\top # x",
+                "S": r"u^\top # x",
+                "R": rf"{half}u^\top # u",
+                "q": r"#^\top x",
+                "r": r"#^\top u",
+                "e": f"{half}#",
+            },
             "terminal cost": {"M": rf"{half}x^\top # x", "m": r"#^\top x", "n": f"{half}#"},
         }
         lines = []
@@ -238,5 +280,7 @@ class Pages:
         for name, text in present.items():
             matrix = riccati.blocks[name][1]
             if max(matrix.shape) <= 6:
-                lines.append(f"{text} &= " + (show(matrix.T) + r"^\top" if matrix.cols == 1 < matrix.rows else show(matrix)))
+                lines.append(
+                    f"{text} &= " + (show(matrix.T) + r"^\top" if matrix.cols == 1 < matrix.rows else show(matrix))
+                )
         return lines

@@ -1,5 +1,6 @@
 """The Riccati system of a linear-quadratic problem, for the value function x'P x / 2 + p'x + s."""
 
+import itertools
 from collections import defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -79,10 +80,12 @@ class RiccatiEquations:
             pairs = [(d, d)] * (slopes[d, d] != 0 or final[d, d] != 0)
         equations, terminal = [], []
         horizon = {t: self._model.horizon}
-        for i, j in [*((i, j) for i in range(d) for j in range(i, d)), *pairs]:
+        for i, j in [*itertools.combinations_with_replacement(range(d), 2), *pairs]:
             half = sp.S.Half if i == d else 1
             equations.append(sp.Eq(unknown(i, j).diff(t), half * slopes[i, j], evaluate=False))
-            terminal.append(sp.Eq(unknown(i, j).xreplace(horizon), (half * final[i, j]).xreplace(horizon), evaluate=False))
+            terminal.append(
+                sp.Eq(unknown(i, j).xreplace(horizon), (half * final[i, j]).xreplace(horizon), evaluate=False)
+            )
         return System(equations, terminal, sp.Matrix(-gains * sp.Matrix([*self._model.states, 1])))
 
     def _slopes(self, value: sp.Matrix) -> tuple[sp.Matrix, sp.Matrix]:
@@ -90,7 +93,7 @@ class RiccatiEquations:
         lq, d = self._lq, self._lq.states
         push = (value[:, :d] * self._sparse(lq.drift, d)).col_join(sp.zeros(lq.controls, lq.size))
         whole = sp.Matrix(self._sparse(lq.running, lq.size)) + push + push.T
-        by_noise = defaultdict(dict)
+        by_noise: dict[int, Entries] = defaultdict(dict)
         for (row, column), entry in lq.noise.items():
             state, noise = lq.noise_entries[row]
             by_noise[noise][state, column] = entry
@@ -121,16 +124,26 @@ class RiccatiEquations:
         blocks = {}
         for name, (entries, rows, columns) in layout.items():
             inside = {(i - rows[0], j - columns[0]): e for (i, j), e in entries.items() if i in rows and j in columns}
-            blocks[name] = sp.MatrixSymbol(self._name(name), len(rows), len(columns)), sp.SparseMatrix(len(rows), len(columns), inside)
+            blocks[name] = (
+                sp.MatrixSymbol(self._name(name), len(rows), len(columns)),
+                sp.SparseMatrix(len(rows), len(columns), inside),
+            )
         return blocks
 
     @cached_property
     def by_matrices(self) -> System:
         d = self._lq.states
-        block = {name: symbol if matrix.todok() else sp.ZeroMatrix(*symbol.shape) for name, (symbol, matrix) in self.blocks.items()}
+        block = {
+            name: symbol if matrix.todok() else sp.ZeroMatrix(*symbol.shape)
+            for name, (symbol, matrix) in self.blocks.items()
+        }
         A, B, a, C, D, c, Q, S, R, q, r, e, M, m, n = block.values()
-        P, s, x = (sp.MatrixSymbol(self._name(name), *shape) for name, shape in (("P", (d, d)), ("s", (1, 1)), ("x", (d, 1))))
-        linear = any(not part.is_ZeroMatrix for part in (a, q, r, m)) or not (c.is_ZeroMatrix or self._lq.noise_is_additive)
+        P, s, x = (
+            sp.MatrixSymbol(self._name(name), *shape) for name, shape in (("P", (d, d)), ("s", (1, 1)), ("x", (d, 1)))
+        )
+        linear = any(not part.is_ZeroMatrix for part in (a, q, r, m)) or not (
+            c.is_ZeroMatrix or self._lq.noise_is_additive
+        )
         p = sp.MatrixSymbol(self._name("p"), d, 1) if linear else sp.ZeroMatrix(d, 1)
         wide = sp.KroneckerProduct(sp.Identity(self._model.noises), P) if self._model.noises > 1 else P
 
@@ -148,7 +161,13 @@ class RiccatiEquations:
         if not linear:
             del slopes[p]
         return System(
-            [sp.Eq(sp.MatrixSymbol(f"{v.name}dot", *v.shape), slope, evaluate=False) for v, (slope, _) in slopes.items()],
-            [sp.Eq(sp.MatrixSymbol(f"{v.name}_T", *v.shape), final, evaluate=False) for v, (_, final) in slopes.items()],
+            [
+                sp.Eq(sp.MatrixSymbol(f"{v.name}dot", *v.shape), slope, evaluate=False)
+                for v, (slope, _) in slopes.items()
+            ],
+            [
+                sp.Eq(sp.MatrixSymbol(f"{v.name}_T", *v.shape), final, evaluate=False)
+                for v, (_, final) in slopes.items()
+            ],
             -inverse * (gain * x + push),
         )

@@ -55,13 +55,15 @@ class Typesetter(LatexPrinter):
         return (isinstance(expr, IndexedSum) and not last) or super()._needs_mul_brackets(expr, first, last)
 
     def pieces(self, expr: sp.Basic) -> list[str]:
-        """The expression in parts between which a line may break. Brackets have a fixed size, so they can span lines."""
+        """The expression in parts between which a line may break. Brackets of a fixed size can span lines."""
         text = self.doprint(expr)
         if width(text) <= LINE / 2 and not expr.is_Add:
             return [text]
         if isinstance(expr, (sp.Add, sp.MatAdd)):
             terms = list(expr.args) if isinstance(expr, sp.MatAdd) else self._as_ordered_terms(expr)
-            return signed_sum((self.pieces(-t), True) if t.could_extract_minus_sign() else (self.pieces(t), False) for t in terms)
+            return signed_sum(
+                (self.pieces(-t), True) if t.could_extract_minus_sign() else (self.pieces(t), False) for t in terms
+            )
         if width(text) <= LINE - 12:
             return [text]
         if expr.is_Mul or isinstance(expr, sp.MatMul):
@@ -100,7 +102,9 @@ def signed_sum(terms: Iterable[tuple[list[str], bool]]) -> list[str]:
 
 def width(text: str) -> float:
     text = re.sub(r"\\(left|right|[bB]ig[lr]|operatorname|mathbb|mathrm|text|,)", "", text)
-    while (narrower := re.sub(r"\\frac\{((?:[^{}]|\{[^{}]*\})*)\}\{((?:[^{}]|\{[^{}]*\})*)\}", _wider_part, text)) != text:
+    while (
+        narrower := re.sub(r"\\frac\{((?:[^{}]|\{[^{}]*\})*)\}\{((?:[^{}]|\{[^{}]*\})*)\}", _wider_part, text)
+    ) != text:
         text = narrower
     text = re.sub(r"\\(a?r?c?(?:sin|cos|tan)h?|log|exp|max|min|sum|int)", r"\1", text)
     text = re.sub(r"[{}^_ ]", "", re.sub(r"\\[A-Za-z]+", "x", text))

@@ -16,10 +16,10 @@ class Store(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """array[index + offset] += value, summed over the lanes."""
+    """array[place + offset] += value, summed over the lanes."""
 
     array: str
-    index: Node
+    place: Node
     offset: int
     value: Node
 
@@ -32,7 +32,7 @@ class Block:
 
     @property
     def roots(self) -> list[Node]:
-        tallied = [node for tally in self.tallies for node in (tally.index, tally.value)]
+        tallied = [node for tally in self.tallies for node in (tally.place, tally.value)]
         return [*(store.value for store in self.stores), *tallied, *self.effects]
 
 

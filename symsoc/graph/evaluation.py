@@ -82,7 +82,7 @@ def _operation(node: Node) -> Callable[..., Any]:
     if node.op == "where":
         a, b, then, otherwise = node.args
         if {then, otherwise} == {a, b}:
-            pick = np.maximum if then is b else np.minimum
+            pick: Callable[..., Any] = np.maximum if then is b else np.minimum
             # NumPy's own are much faster, and the f-forms treat a NaN in the varying operand as `where` does.
             if otherwise.level < then.level:
                 pick = np.fmax if then is b else np.fmin
@@ -95,8 +95,8 @@ def _operation(node: Node) -> Callable[..., Any]:
     if node.op == "gather":
         return lambda inputs, index: inputs[data[0]][data[1] :].take(index, mode="clip")
     if node.op == "search":
-        return lambda inputs, start, count, value: 1.0 * np.searchsorted(
-            inputs[data][int(start) + 1 : int(start + count)], value, side="right"
+        return lambda inputs, start, count, value: (
+            1.0 * np.searchsorted(inputs[data][int(start) + 1 : int(start + count)], value, side="right")
         )
     if node.op == "call":
         return lambda inputs, *args: data.evaluate(args, inputs)

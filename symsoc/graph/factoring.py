@@ -34,6 +34,8 @@ def factor_out(updates: Sequence[Node], carried: Sequence[Node]) -> list[Node]:
 def _assemble(form: dict[Node, Node]) -> Node:
     # Added one by one, so that each term is a multiply-add onto what was ready before it.
     result = form.get(ONE, total([]))
-    for value in sorted(form.keys() - {ONE}, key=lambda node: (node.depth, -node.data[1] if node.op == "input" else 0, node.rank)):
+    for value in sorted(
+        form.keys() - {ONE}, key=lambda node: (node.depth, -node.data[1] if node.op == "input" else 0, node.rank)
+    ):
         result = result + form[value] * value
     return result

@@ -73,7 +73,9 @@ class Network:
 
     def _forward(self, weights: Any, x: Any) -> Any:
         if x.shape[1] > _POINTS_AT_ONCE:
-            return np.hstack([self._forward(weights, x[:, i : i + _POINTS_AT_ONCE]) for i in range(0, x.shape[1], _POINTS_AT_ONCE)])
+            return np.hstack(
+                [self._forward(weights, x[:, i : i + _POINTS_AT_ONCE]) for i in range(0, x.shape[1], _POINTS_AT_ONCE)]
+            )
         values = {0: x}
         for layer in self.layers:
             matrix = weights[layer.start : layer.stop].reshape(layer.rows, -1).astype(x.dtype)

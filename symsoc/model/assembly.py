@@ -69,7 +69,10 @@ def assemble(given: dict[str, Any]) -> Model:
         running_cost=running,
         terminal_cost=terminal,
         bounds=tuple(
-            (low if low is None else check(low, "bounds", timed), high if high is None else check(high, "bounds", timed))
+            (
+                low if low is None else check(low, "bounds", timed),
+                high if high is None else check(high, "bounds", timed),
+            )
             for low, high in constraints.read_bounds(given["bounds"], names, controls)
         ),
         control_set=tuple(control_set),
@@ -98,7 +101,8 @@ def _declare(names: Renaming, variables: list[Any], argument: str, prefix: str) 
 
 
 def _require_modest_size(expressions: Iterable[sp.Basic]) -> None:
-    seen, stack = set(), list(expressions)
+    seen: set[sp.Basic] = set()
+    stack = list(expressions)
     while stack and len(seen) <= limits.TERMS:
         if (part := stack.pop()) not in seen:
             seen.add(part)

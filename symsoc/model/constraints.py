@@ -71,7 +71,9 @@ def read_bounds(given: Any, names: Renaming, controls: Sequence[sp.Symbol]) -> l
     for key, pair in reading.mapping(given, "bounds", "{u: (0, 1)}").items():
         sides = [pair.inf, pair.sup] if isinstance(pair, sp.Interval) else reading.flat(pair, "bounds")
         if len(sides) != 2:
-            raise ProblemError(f"`bounds` for {key} must be (low, high), with None for an open side, not {brief(pair)}.")
+            raise ProblemError(
+                f"`bounds` for {key} must be (low, high), with None for an open side, not {brief(pair)}."
+            )
         low, high = (None if side is None else names(reading.expression(side, "bounds"), "bounds") for side in sides)
         for entry in reading.flat(key, "bounds"):
             control = names(reading.expression(entry, "bounds"), "bounds")
@@ -121,7 +123,9 @@ def _smooth_pieces(excess: sp.Expr, controls: set[sp.Symbol]) -> list[sp.Expr]:
         else:
             options.append([term])
     count = sp.prod(map(len, options))
-    limits.require_at_most(count, limits.SET_CONSTRAINTS, "faces of the control set", "Split each Abs into two controls.")
+    limits.require_at_most(
+        count, limits.SET_CONSTRAINTS, "faces of the control set", "Split each Abs into two controls."
+    )
     if count == 1:
         return [excess]
     return [piece for terms in itertools.product(*options) for piece in _smooth_pieces(sp.Add(rest, *terms), controls)]

@@ -1,7 +1,7 @@
 """The canonical form of a problem. Every later stage starts from it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import sympy as sp
 
@@ -11,7 +11,7 @@ from symsoc.model.series import Series
 
 # Where a mean is measured: over each step, at the end of each step, or at the horizon.
 Site = Literal["during", "after", "terminal"]
-Value = float | sp.Expr | Series | None
+Value: TypeAlias = float | sp.Expr | Series | None
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ def read_value(key: Any, given: Any, names: Renaming) -> Value:
     if type(given) in (int, float):
         return reading.number(given, argument)
     if np.ndim(given) and np.size(given) > 1:
-        raise ProblemError(f'`{argument}` is an array. Say when each value holds: symsoc.Series(times, values, "step").')
+        raise ProblemError(
+            f'`{argument}` is an array. Say when each value holds: symsoc.Series(times, values, "step").'
+        )
     value = names(reading.expression(given, argument), argument)
     return value if value.free_symbols else reading.number(value, argument)
 

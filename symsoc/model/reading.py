@@ -101,7 +101,9 @@ def diffusion(given: Any, states: int) -> tuple[dict[tuple[int, int], sp.Expr], 
         shape = len(rows), len(rows[0])
         entries = {(i, j): entry for i, row in enumerate(rows) for j, entry in enumerate(row) if entry != 0}
     if shape[0] != states:
-        raise ProblemError(f"`diffusion` needs one row for each of the {states} states, but is {shape[0]} x {shape[1]}.")
+        raise ProblemError(
+            f"`diffusion` needs one row for each of the {states} states, but is {shape[0]} x {shape[1]}."
+        )
     return {index: expression(entries[index], "diffusion") for index in sorted(entries)}, shape[1]
 
 

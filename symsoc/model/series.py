@@ -53,7 +53,9 @@ def _column(given: Any, name: str) -> Array:
     if sum(size > 1 for size in raw.shape) > 1 or not raw.size:
         raise ProblemError(f"The {name} of a Series must be one column of numbers, but their shape is {raw.shape}.")
     raw = raw.ravel()
-    limits.require_at_most(raw.size, limits.SERIES_LENGTH, "rows in a Series", "Average the data over longer intervals.")
+    limits.require_at_most(
+        raw.size, limits.SERIES_LENGTH, "rows in a Series", "Average the data over longer intervals."
+    )
     if raw.dtype.kind in "mM" or any(hasattr(raw[0], a) for a in ("isoformat", "total_seconds", "to_timestamp")):
         raise ProblemError(
             f"The {name} of a Series are timestamps, whose unit in the problem is unknown. Convert them to numbers "

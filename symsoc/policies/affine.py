@@ -19,7 +19,9 @@ class Affine(Policy):
     def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
         states, controls = instance.system.states, instance.system.controls
         limits.require_memory(
-            50 * states * (states + 20 * controls), f"An Affine policy of {states:,} states", "Use an Ansatz, or Neural()."
+            50 * states * (states + 20 * controls),
+            f"An Affine policy of {states:,} states",
+            "Use an Ansatz, or Neural().",
         )
         return _Gains(states, controls, spread)
 
@@ -84,4 +86,6 @@ class _Moments(Metric):
     def solve(self, rows: Array) -> Array:
         slopes, level = self._parts(rows)
         gains = ((slopes - level * self._means) / self._width) @ self._inverses / self._width
-        return np.concatenate([gains, level - (gains * self._means).sum(axis=2, keepdims=True)], axis=2).reshape(rows.shape)
+        return np.concatenate([gains, level - (gains * self._means).sum(axis=2, keepdims=True)], axis=2).reshape(
+            rows.shape
+        )

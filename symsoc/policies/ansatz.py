@@ -80,7 +80,9 @@ class _Rule(Family):
             return control.rows.copy()
         wanted = control(*self.spread.samples).ravel()
         start = self.start(control, times)[0]
-        found = least_squares(lambda c: self._along_paths(c)[0] - wanted, start, lambda c: self._along_paths(c)[1], x_scale="jac")
+        found = least_squares(
+            lambda c: self._along_paths(c)[0] - wanted, start, lambda c: self._along_paths(c)[1], x_scale="jac"
+        )
         return found.x[None]
 
     def metric(self, knots: Array, rows: Array) -> Metric:

@@ -45,7 +45,9 @@ class Surface(Policy):
         else:
             shape = (_USUAL_POINTS[states] if detail is None else 2 ** (detail + 1) + 1,) * states
         limits.require_memory(
-            100 * math.prod(shape) * instance.system.controls, f"A mesh of {math.prod(shape):,} points", "Use fewer `points`."
+            100 * math.prod(shape) * instance.system.controls,
+            f"A mesh of {math.prod(shape):,} points",
+            "Use fewer `points`.",
         )
         mesh = choose_mesh(instance, spread, shape, self.domain, wide=detail is None)
         family = MeshValues(mesh, instance.system.controls, spread)
@@ -114,7 +116,13 @@ class MeshValues(Family):
 
     def __init__(self, mesh: Mesh, controls: int, spread: Spread) -> None:
         self.mesh, self.controls, self.spread = mesh, controls, spread
-        self.law = Law(_mesh_law(len(mesh.shape), controls), mesh.size * controls, mesh.geometry, holds_controls=True, flexible=True)
+        self.law = Law(
+            _mesh_law(len(mesh.shape), controls),
+            mesh.size * controls,
+            mesh.geometry,
+            holds_controls=True,
+            flexible=True,
+        )
         self.groups = np.tile(np.arange(controls), mesh.size)
 
     def fit(self, control: Control, times: Array) -> Array:
@@ -149,7 +157,9 @@ class _Visits(Metric):
         from scipy.sparse.linalg import splu
 
         def differences(*orders: int) -> Any:
-            factors = [sparse.csr_matrix(np.diff(np.eye(n), order, axis=0)) for n, order in zip(shape, orders, strict=True)]
+            factors = [
+                sparse.csr_matrix(np.diff(np.eye(n), order, axis=0)) for n, order in zip(shape, orders, strict=True)
+            ]
             matrix = functools.reduce(sparse.kron, factors)
             return matrix.T @ matrix
 
@@ -159,7 +169,9 @@ class _Visits(Metric):
         each = sparse.identity(gram.shape[0] // math.prod(shape))
         self._gram, self._bending = gram.tocsr(), sparse.kron(each, bending).tocsr()
         whole = gram + 0.01 * sparse.diags(gram.diagonal()) + self._bending + sparse.kron(each, tilting)
-        self._factors = splu(whole.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        self._factors = splu(
+            whole.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+        )
 
     def _by_point(self, rows: Array) -> Array:
         return rows.reshape(self._gram.shape[0], -1)

@@ -24,7 +24,11 @@ def read_reference(instance: Callable[[], Instance], given: Any, controls: int) 
 
     def at(times: Array, states: Array) -> Array:
         count = max(len(times), len(states))
-        times, states, result = np.broadcast_to(times, count), np.broadcast_to(states, (count, states.shape[1])), np.empty((count, controls))
+        times, states, result = (
+            np.broadcast_to(times, count),
+            np.broadcast_to(states, (count, states.shape[1])),
+            np.empty((count, controls)),
+        )
         for time in np.unique(times):
             result[times == time] = np.reshape(given(float(time), states[times == time]), (-1, controls))
         return result
@@ -43,7 +47,9 @@ def along_paths(controller: Controller, reference: Reference, simulation: Simula
     count, lengths = len(simulation.costs), np.diff(simulation.times)
     # Two points in each step, so that a control that is constant on it is charged for that.
     shares = np.array([0.2113, 0.7887])[:, None, None, None]
-    states = (simulation.states[:, :-1] * (1 - shares) + simulation.states[:, 1:] * shares).reshape(-1, simulation.states.shape[2])
+    states = (simulation.states[:, :-1] * (1 - shares) + simulation.states[:, 1:] * shares).reshape(
+        -1, simulation.states.shape[2]
+    )
     times = np.broadcast_to(simulation.times[:-1] + shares[..., 0] * lengths, (2, count, len(lengths))).ravel()
     return _relative(controller(times, states), reference(times, states), np.tile(lengths, 2 * count))
 

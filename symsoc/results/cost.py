@@ -1,5 +1,6 @@
 """The continuous-time cost of a control, with a bound that covers the time step as well as sampling."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,7 +33,11 @@ class Estimate(NamedTuple):
 
 
 def with_error(value: float, error: float) -> str:
-    digits = 10 if not error > 0 or not value else math.floor(math.log10(abs(value))) - math.floor(math.log10(min(error, 1e300))) + 2
+    digits = (
+        10
+        if not error > 0 or not value
+        else math.floor(math.log10(abs(value))) - math.floor(math.log10(min(error, 1e300))) + 2
+    )
     return f"{value:.{min(max(digits, 2), 10)}g} ± {error:.2g}"
 
 
@@ -75,13 +80,15 @@ def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, st
         if steps or grid.steps > (limits.STEPS // 8 if best else _MOST_STIFF_STEPS) or spent > 4 * _MOST_WORK:
             if best:
                 return best
-            raise divergence(*driven.paths(grid), noise, "The cost of this control is not finite", "Use more `steps`." * bool(steps))
+            raise divergence(
+                *driven.paths(grid), noise, "The cost of this control is not finite", "Use more `steps`." * bool(steps)
+            )
         grid, levels = grid.halved(), levels[1:]
 
 
 def _limit(levels: list[Array], order: int) -> tuple[float, float, float]:
     """The value at step size zero, a bound on what bias is left, and a bound on the sampling error."""
-    first, second = (float(np.mean(b - a)) for a, b in zip(levels, levels[1:], strict=False))
+    first, second = (float(np.mean(b - a)) for a, b in itertools.pairwise(levels))
     limit = levels[2] + (levels[2] - levels[1]) / (2**order - 1)
     # The correction is kept whole as the bound, and more if the differences shrink slower than the order says.
     ratio = min(max(first / second, 1.3), 2**order) if second else 2**order

@@ -28,13 +28,13 @@ class _Matrix:
         for index, node in nodes.items():
             self._fixed[(0, *index)] = node.data if node.op == "const" else 0
         self._varying = {index: node for index, node in nodes.items() if node.op != "const"}
-        self._where = tuple(np.array(list(self._varying), int).reshape(-1, 2).T)
+        self._rows, self._columns = np.array(list(self._varying), int).reshape(-1, 2).T
 
     def __call__(self, times: Array) -> Array:
         if not self._varying:
             return self._fixed
         result = self._fixed.repeat(len(times), axis=0)
-        result[(slice(None), *self._where)] = self._values.table(list(self._varying.values()), times)
+        result[:, self._rows, self._columns] = self._values.table(list(self._varying.values()), times)
         return result
 
 
@@ -64,7 +64,10 @@ class Exact:
     def _quadratic(self, times: Array, value: Array) -> Array:
         """The matrix of the Hamilton-Jacobi-Bellman operator, in (x, 1, u)."""
         d, noise = self.problem.states, self._noise(times)
-        whole = self._running(times) + noise.transpose(0, 2, 1) @ (value[:, self._noisy][:, :, self._noisy] * self._same_noise) @ noise
+        whole = (
+            self._running(times)
+            + noise.transpose(0, 2, 1) @ (value[:, self._noisy][:, :, self._noisy] * self._same_noise) @ noise
+        )
         push = value[:, :, :d] @ self._drift(times)
         whole[:, : d + 1] += push
         whole[:, :, : d + 1] += push.transpose(0, 2, 1)
@@ -86,20 +89,32 @@ class Exact:
 
             def operator(t: float, flat: Array, inside: tuple[float, float] = inside) -> Array:
                 square = flat.reshape(1, z, z)
-                return self._quadratic(np.array([min(max(t, inside[0]), inside[1])]), (square + square.transpose(0, 2, 1)) / 2)
+                return self._quadratic(
+                    np.array([min(max(t, inside[0]), inside[1])]), (square + square.transpose(0, 2, 1)) / 2
+                )
 
             def slope(t: float, flat: Array) -> Array:
-                whole = operator(t, flat)  # noqa: B023
+                whole = operator(t, flat)
                 return -(whole[:, :z, :z] + whole[:, :z, z:] @ self._gains(whole)).ravel()
 
             self._require_definite(high, operator(high, value.ravel())[0, z:, z:])
-            solver = method(slope, high, value.ravel(), low, rtol=relative, atol=absolute.ravel() + 1e-300, max_step=self._longest_step)
+            solver = method(
+                slope,
+                high,
+                value.ravel(),
+                low,
+                rtol=relative,
+                atol=absolute.ravel() + 1e-300,
+                max_step=self._longest_step,
+            )
             first = np.linalg.eigvalsh(operator(high, solver.y)[0, z:, z:])[0]
             while solver.status == "running":
                 solver.step()
                 hessian = operator(solver.t, solver.y)[0, z:, z:]
                 if solver.status == "failed" or solver.t == times[-1] or not np.all(np.abs(solver.y) < 1e150):
-                    self._require_definite(solver.t, np.nan_to_num(hessian, nan=1.0) - 1e-3 * first * np.eye(len(hessian)))
+                    self._require_definite(
+                        solver.t, np.nan_to_num(hessian, nan=1.0) - 1e-3 * first * np.eye(len(hessian))
+                    )
                     raise NoOptimumError(
                         f"The Riccati equation blows up at t = {solver.t:.4g}, so the cost is unbounded below. Shorten "
                         "the horizon, raise the control's cost, or check the signs of the state costs."
@@ -117,15 +132,17 @@ class Exact:
         sizes = np.sqrt(np.abs(hessian.diagonal()))
         if not (np.all(hessian.diagonal() > 0) and np.linalg.eigvalsh(hessian / np.outer(sizes, sizes))[0] > 1e-13):
             raise NoOptimumError(
-                f"The Hessian in the controls, R + Σ DᵀPD, is indefinite or singular at t = {time:.4g}: it is not positive "
-                "definite, so there is no optimal feedback. Add a positive quadratic running cost on each control."
+                f"The Hessian in the controls, R + Σ DᵀPD, is indefinite or singular at t = {time:.4g}: it is not "
+                "positive definite, so there is no optimal feedback. Add a quadratic running cost on each control."
             )
 
     def _rows(self, times: Array) -> Array:
         z = self.problem.states + 1
         rows = []
         for part in np.array_split(times, 1 + len(times) * self.problem.size**2 // 1_000_000):
-            rows.append(self._gains(self._quadratic(part, self._value(part).T.reshape(-1, z, z))).reshape(len(part), -1))
+            rows.append(
+                self._gains(self._quadratic(part, self._value(part).T.reshape(-1, z, z))).reshape(len(part), -1)
+            )
         return np.concatenate(rows)
 
     @cached_property
@@ -134,8 +151,14 @@ class Exact:
         horizon, edges = self.instance.horizon, self._grid.times
         slack = 1e-11 * horizon
         steps = np.setdiff1d(np.append(self._value.ts, np.linspace(0, horizon, 17)), edges)
-        steps = steps[np.abs(steps[:, None] - edges[np.searchsorted(edges, steps)[:, None] - [0, 1]]).min(axis=1) > 100 * slack]
-        knots, nudges = np.concatenate([edges[:-1], edges[1:], steps]), np.repeat([slack, -slack, 0], [len(edges) - 1] * 2 + [len(steps)])
+        steps = steps[
+            np.abs(steps[:, None] - edges[np.searchsorted(edges, steps)[:, None] - np.arange(2)]).min(axis=1)
+            > 100 * slack
+        ]
+        knots, nudges = (
+            np.concatenate([edges[:-1], edges[1:], steps]),
+            np.repeat([slack, -slack, 0], [len(edges) - 1] * 2 + [len(steps)]),
+        )
         rows = self._rows(knots + nudges)
         order = np.argsort(knots + nudges)
         knots, rows = knots[order], rows[order]
@@ -143,11 +166,16 @@ class Exact:
         while len(check) and rows.size < _MOST_NUMBERS:
             middles = (knots[check] + knots[check + 1]) / 2
             exact, sizes = self._rows(middles), np.abs(rows).max(axis=0)
-            wrong = np.any(np.abs(exact - (rows[check] + rows[check + 1]) / 2) > 4 * _ACCURACY * (sizes + 1e-7 * sizes.max()), axis=1)
+            wrong = np.any(
+                np.abs(exact - (rows[check] + rows[check + 1]) / 2) > 4 * _ACCURACY * (sizes + 1e-7 * sizes.max()),
+                axis=1,
+            )
             gap = np.abs(exact - (rows[check] + rows[check + 1]) / 2).max() / (sizes.max() or 1)
             self.control_error = 10 * _ACCURACY + gap * bool(wrong.any())
             knots, rows = np.insert(knots, check + 1, middles), np.insert(rows, check + 1, exact, axis=0)
-            left = (check + np.arange(len(check)))[wrong & (middles - knots[check + np.arange(len(check))] > 1e4 * slack)]
+            left = (check + np.arange(len(check)))[
+                wrong & (middles - knots[check + np.arange(len(check))] > 1e4 * slack)
+            ]
             check = np.column_stack([left, left + 1]).ravel()
         return controller_for(self.instance, affine_map(self.problem.states, self.problem.controls), knots, rows)
 
@@ -160,7 +188,9 @@ class Exact:
         from scipy import special, stats
 
         count = 1 << max(16 - instance.system.states.bit_length(), 8)
-        normals = special.ndtri(np.concatenate([stats.qmc.Sobol(draws, seed=r).random(count) for r in range(8)]) + 2.0**-31)
+        normals = special.ndtri(
+            np.concatenate([stats.qmc.Sobol(draws, seed=r).random(count) for r in range(8)]) + 2.0**-31
+        )
         values = []
         for z, (knots, heights, slopes) in zip(normals.T, instance.quantiles[:-1].reshape(-1, 3, PIECES), strict=True):
             piece = np.searchsorted(knots[1:], z, side="right")
@@ -186,9 +216,20 @@ class Exact:
 
         start = self._initial.mean(axis=(0, 1))[:-1]
         horizon = self.instance.horizon
-        size = np.abs(start).max() + horizon * max(np.abs(slope(t, start)).max() for t in self.instance.probe_times[:65])
+        size = np.abs(start).max() + horizon * max(
+            np.abs(slope(t, start)).max() for t in self.instance.probe_times[:65]
+        )
         longest = min(self._longest_step, self._grid.lengths.min() * 2)
-        path: Any = solve_ivp(slope, (0, horizon), start, "LSODA", dense_output=True, rtol=1e-9, atol=1e-11 * size + 1e-300, max_step=longest).sol
+        path: Any = solve_ivp(
+            slope,
+            (0, horizon),
+            start,
+            "LSODA",
+            dense_output=True,
+            rtol=1e-9,
+            atol=1e-11 * size + 1e-300,
+            max_step=longest,
+        ).sol
         extra = np.setdiff1d(np.linspace(0, horizon, 4097), feedback.knots)
         knots, gains = np.append(feedback.knots, extra), np.concatenate([feedback.rows, feedback.rows_at(extra)])
         order = np.argsort(knots, kind="stable")

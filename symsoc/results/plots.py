@@ -43,7 +43,9 @@ def _finish(ax: Any, across: str, names: list[list[str]], noun: str, title: str)
         ax.legend(frameon=False, fontsize="small")
 
 
-def control_curves(ax: Any, controller: Controller, labels: Labels, error: float | None, exact: Callable[..., Array] | None) -> None:
+def control_curves(
+    ax: Any, controller: Controller, labels: Labels, error: float | None, exact: Callable[..., Array] | None
+) -> None:
     horizon, jumps = controller.horizon, controller.jumps[:2000]
     times = np.unique(np.concatenate([np.linspace(0, horizon, 801), jumps, jumps - 1e-9 * horizon]).clip(0, horizon))
     values = controller(times)
@@ -58,7 +60,9 @@ def control_curves(ax: Any, controller: Controller, labels: Labels, error: float
     _finish(ax, label(labels.time), labels.controls, "controls", "Control" + ", with its error band" * bool(band))
 
 
-def feedback_map(ax: Any, controller: Controller, labels: Labels, states: Array | None, exact: Callable[..., Array] | None) -> None:
+def feedback_map(
+    ax: Any, controller: Controller, labels: Labels, states: Array | None, exact: Callable[..., Array] | None
+) -> None:
     """The first control over time and one state, or over two states at mid-time. The others follow their median."""
     horizon, start = controller.horizon, np.array(labels.start)
     if states is None:
@@ -76,17 +80,31 @@ def feedback_map(ax: Any, controller: Controller, labels: Labels, states: Array 
         points[:, 1] = first.ravel()
     times = first.ravel() if over_time else np.array([horizon / 2])
     values, name = controller(times, points)[:, 0].reshape(first.shape), label(labels.controls[0])
-    title = "Feedback" + ("" if over_time else f" at {label(labels.time)} = {horizon / 2:g}") + ", other states at their median" * (len(start) > 2)
+    title = (
+        "Feedback"
+        + ("" if over_time else f" at {label(labels.time)} = {horizon / 2:g}")
+        + ", other states at their median" * (len(start) > 2)
+    )
     if ax.name == "3d":
         ax.plot_surface(first, second, values, cmap="viridis", rcount=40, ccount=40)
         ax.set_zlabel(name)
         if exact:
-            ax.plot_wireframe(first, second, exact(times, points)[:, 0].reshape(first.shape), color="k", lw=0.4, rcount=10, ccount=10)
+            ax.plot_wireframe(
+                first, second, exact(times, points)[:, 0].reshape(first.shape), color="k", lw=0.4, rcount=10, ccount=10
+            )
     else:
         filled = ax.contourf(first, second, values, levels=16, cmap="viridis")
         ax.figure.colorbar(filled, ax=ax, label=name)
         if exact:
-            ax.contour(first, second, exact(times, points)[:, 0].reshape(first.shape), filled.levels, colors="w", linestyles="--", linewidths=0.8)
+            ax.contour(
+                first,
+                second,
+                exact(times, points)[:, 0].reshape(first.shape),
+                filled.levels,
+                colors="w",
+                linestyles="--",
+                linewidths=0.8,
+            )
             title += "; dashed: exact"
     ax.set(xlabel=label(labels.time if over_time else labels.states[1]), ylabel=label(labels.states[0]), title=title)
 

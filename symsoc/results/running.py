@@ -23,7 +23,9 @@ from symsoc.system.time_grid import TimeGrid
 def read_hold(hold: Any, horizon: float) -> float | None:
     if hold is not None:
         hold = reading.positive(hold, "hold")
-        limits.require_at_most(int(horizon / hold), limits.STEPS // 8, "updates of a held control", "Use a longer `hold`.")
+        limits.require_at_most(
+            int(horizon / hold), limits.STEPS // 8, "updates of a held control", "Use a longer `hold`."
+        )
     return hold
 
 
@@ -69,7 +71,10 @@ class Driven:
         if law.feedback:
             parts = [controller.rows_at(times) for times in clocks]
         else:
-            parts = [instance.project(at, controller(times)) for at, times in zip((grid.midpoints, starts), clocks, strict=False)]
+            parts = [
+                instance.project(at, controller(times))
+                for at, times in zip((grid.midpoints, starts), clocks, strict=False)
+            ]
         scheduled = len(controller.rows) > 1 or not law.feedback
         single = not instance.model.is_random and not record
         kernel = path_kernel(instance.system, SECOND_ORDER, law, single=single, purpose=purpose)

@@ -65,7 +65,9 @@ def _sensitivity(driven: Driven, outcome: Outcome, symbol: sp.Symbol, seed: int)
             rows = rows + push * (100 * _NUDGE * np.abs(rows).max() / (np.abs(push).max() or 1))
         values, slopes, work = [], [], 0.0
         for side in (above, below):
-            there = Paths(paths.kernel, side, _stretched(grid, instance, side), paths.law, paths.resources, **paths.inputs)
+            there = Paths(
+                paths.kernel, side, _stretched(grid, instance, side), paths.law, paths.resources, **paths.inputs
+            )
             objective = Lagrangian(there, duals)
             # A path constraint's multiplier is per share of the horizon, so it needs no rescaling with it.
             point = objective(there.project(rows), noise, backward=paths.law.plain)

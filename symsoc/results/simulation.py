@@ -24,10 +24,14 @@ class Simulation:
     costs: Array  # (paths,)
 
     def __repr__(self) -> str:
-        return f"Simulation({len(self.costs):,} paths of {len(self.times) - 1:,} steps, mean cost {self.costs.mean():.6g})"
+        return (
+            f"Simulation({len(self.costs):,} paths of {len(self.times) - 1:,} steps, mean cost {self.costs.mean():.6g})"
+        )
 
 
-def simulate(driven: Driven, count: int, grid: TimeGrid, seed: int, duals: Duals | None, may_refine: bool) -> Simulation:
+def simulate(
+    driven: Driven, count: int, grid: TimeGrid, seed: int, duals: Duals | None, may_refine: bool
+) -> Simulation:
     noise = Noise(stream(seed, SIMULATION), count)
     for _ in range(_MOST_HALVINGS * may_refine + 1):
         simulation = _run(driven, noise, grid, duals)

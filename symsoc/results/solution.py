@@ -104,7 +104,9 @@ class Solution:
     def adjoint(self, t: Any, x: Any) -> tuple[Array, Array]:
         """From Grid: Y, of shape (d,), and Z, of shape (d, k); with a leading axis for many points."""
         if self._outcome.adjoint is None:
-            raise ProblemError("Only Grid keeps Y and Z on a mesh. For pathwise adjoints, use simulate(paths).adjoints.")
+            raise ProblemError(
+                "Only Grid keeps Y and Z on a mesh. For pathwise adjoints, use simulate(paths).adjoints."
+            )
         values, d = _call(self._outcome.adjoint, t, x), self._controller.states
         return values[..., :d], values[..., d:].reshape(*values.shape[:-1], d, values.shape[-1] // d - 1)
 
@@ -144,8 +146,8 @@ class Solution:
             return self.error(exact.controller)
         if not exact.problem.noise_is_additive:
             raise ProblemError(
-                "The noise depends on the states or controls, so the Riccati feedback says nothing of the best open-loop "
-                "control. Solve with policy=Affine() or policy=Surface(), and check that."
+                "The noise depends on the states or controls, so the Riccati feedback says nothing of the best "
+                "open-loop control. Solve with policy=Affine() or policy=Surface(), and check that."
             )
         return self.error(exact.along_mean_path())
 
@@ -167,21 +169,35 @@ class Solution:
 
     # ---- Using it ----
 
-    def simulate(self, paths: Any, *, steps: Any = None, parameters: Any = None, hold: Any = None, seed: Any = 0) -> Simulation:
+    def simulate(
+        self, paths: Any, *, steps: Any = None, parameters: Any = None, hold: Any = None, seed: Any = 0
+    ) -> Simulation:
         """Paths under this control, by default on the steps of `times`.
 
-        `parameters` changes the plant and not the controller. With `hold`, the control is updated only at that interval.
+        `parameters` changes the plant, not the controller. With `hold`, the control is updated only at that interval.
         """
         origin, count = self._origin, reading.count(paths, "paths")
         changes = read_overrides(origin.problem, parameters)
         instance = instantiate(origin.problem, origin.overrides | changes) if changes else self._instance
         driven = self._driven(instance, read_hold(hold, instance.horizon))
-        if steps is None and hold is None and np.array_equal(instance.breaks, self._instance.breaks) and instance.horizon == self.times[-1]:
+        if (
+            steps is None
+            and hold is None
+            and np.array_equal(instance.breaks, self._instance.breaks)
+            and instance.horizon == self.times[-1]
+        ):
             grid = TimeGrid(self.times, np.array([0, len(self.times) - 1]))
         else:
             wanted = len(self.times) - 1 if steps is None else reading.count(steps, "steps")
-            grid = TimeGrid.over(instance.horizon, wanted, driven.jumps if hold or steps is None else instance.breaks, exactly=steps is not None)
-        return simulate(driven, count, grid, reading.count(seed, "seed", 0), self._outcome.duals, may_refine=steps is None)
+            grid = TimeGrid.over(
+                instance.horizon,
+                wanted,
+                driven.jumps if hold or steps is None else instance.breaks,
+                exactly=steps is not None,
+            )
+        return simulate(
+            driven, count, grid, reading.count(seed, "seed", 0), self._outcome.duals, may_refine=steps is None
+        )
 
     @cached_property
     def _sample(self) -> Simulation:
@@ -198,7 +214,9 @@ class Solution:
     def save(self, path: files.PathLike) -> Path:
         """Writes one .npz file, which `symsoc.load` reads. Sensitivities are kept if they have been computed."""
         outcome = dataclasses.replace(self._outcome, cost=self._estimate)
-        return storage.write(path, storage.Contents(outcome, self._labels, self.multipliers, self.__dict__.get("sensitivities")))
+        return storage.write(
+            path, storage.Contents(outcome, self._labels, self.multipliers, self.__dict__.get("sensitivities"))
+        )
 
     def export_c(self, path: files.PathLike, name: str = "control") -> Path:
         """Writes one C99 file that needs only libm, with `void name(double t, const double *x, double *u)`."""
@@ -208,10 +226,12 @@ class Solution:
     # ---- Showing it ----
 
     def plot(self, ax: Any = None, exact: Any = None) -> Any:
-        """A Matplotlib figure of the control, the states and the convergence; or, on a given `ax`, the control alone."""
+        """A Matplotlib figure of the control, the states and the convergence; or, on `ax`, the control alone."""
         if ax is not None:
             return self.plot_control(ax, exact)
-        more = [self.plot_states] * (self._paths_to_show() is not None) + [self.plot_convergence] * (len(self.history.cost) > 2)
+        more = [self.plot_states] * (self._paths_to_show() is not None) + [self.plot_convergence] * (
+            len(self.history.cost) > 2
+        )
         first, *others = plots.new_axes(1 + len(more))
         for draw, axes in zip(more, others, strict=True):
             draw(axes)
@@ -238,7 +258,7 @@ class Solution:
         wanted = None if states is None else [str(state) for state in reading.flat(states, "states")]
         for name in set(wanted or ()) - set(names):
             raise ProblemError(f"`states` names {name}, which is not one of {reading.brief(names)}.")
-        plots.state_fans(ax, self._sample, self._labels, wanted and [names.index(name) for name in wanted])
+        plots.state_fans(ax, self._sample, self._labels, [names.index(name) for name in wanted] if wanted else None)
         return ax.figure
 
     def plot_costs(self, ax: Any = None) -> Any:
@@ -253,23 +273,33 @@ class Solution:
 
     def _summary(self) -> list[tuple[str, str]]:
         labels, feedback = self._labels, self._controller.law.feedback
-        error = "not estimated" if self.control_error is None else f"at most {self.control_error:.1e} (relative L2, 95%)"
+        error = (
+            "not estimated" if self.control_error is None else f"at most {self.control_error:.1e} (relative L2, 95%)"
+        )
         rows = [
             ("method", f"{labels.method}, {len(self.times) - 1:,} steps"),
             ("cost", f"{with_error(self.cost, self.cost_error)} (95%)"),
             ("control error", error),
-            ("converged", {True: "yes", False: f"no. {self._outcome.shortfall}", None: "no stopping test"}[self.converged]),
+            (
+                "converged",
+                {True: "yes", False: f"no. {self._outcome.shortfall}", None: "no stopping test"}[self.converged],
+            ),
         ]
         rows += [(str(symbol), f"{value:.6g}") for symbol, value in list(self.coefficients.items())[:12]]
         if labels.noisy and not feedback:
-            rows.append(("note", "this control is open-loop; feedback, such as policy=Surface() or Neural(), may do better"))
+            rows.append(
+                ("note", "this control is open-loop; feedback, such as policy=Surface() or Neural(), may do better")
+            )
         return rows
 
     def __repr__(self) -> str:
         return "\n".join(["Solution", *(f"  {name:<14} {text}" for name, text in self._summary())])
 
     def _repr_latex_(self) -> str:
-        rows = (f"{text_latex(name)} & " + r" \pm ".join(map(text_latex, text.split(" ± "))) for name, text in self._summary())
+        rows = (
+            f"{text_latex(name)} & " + r" \pm ".join(map(text_latex, text.split(" ± ")))
+            for name, text in self._summary()
+        )
         return "$$\\begin{array}{ll}\n" + " \\\\\n".join(rows) + "\n\\end{array}$$"
 
 
@@ -298,7 +328,9 @@ def _call(controller: Controller, t: Any, x: Any) -> Array:
             raise ProblemError(f"`x` must have shape ({d},) or (n, {d}), not {states.shape}.")
         states = states.reshape(-1, d)
     if times.ndim > 1 or (states is not None and 1 not in (times.size, len(states)) and times.size != len(states)):
-        raise ProblemError(f"`t` must be a number, or have shape (n,) with one time for each of n states, not {times.shape}.")
+        raise ProblemError(
+            f"`t` must be a number, or have shape (n,) with one time for each of n states, not {times.shape}."
+        )
     if np.isnan(times.sum()) or (states is not None and controller.law.feedback and not np.isfinite(states.sum())):
         raise ProblemError("`t` or `x` holds NaN or an infinity. A control is defined only at finite states and times.")
     values = controller(times.reshape(-1), states)

@@ -85,12 +85,24 @@ def read(path: files.PathLike) -> Contents:
                     raise KeyError("format")
                 if header["version"] <= VERSION:
                     return _read_version_1(header, dict(archive))
-        except (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OSError,
+            EOFError,
+            RuntimeError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
             raise ProblemError(
                 f"{path} is damaged, or is not a file written by Solution.save ({type(error).__name__}: "
                 f"{str(error).partition('.')[0]}). Restore it from a copy, or solve and save again."
             ) from error
-    raise ProblemError(f"{path} has format version {header['version']}, and this symsoc reads up to {VERSION}. Upgrade symsoc.")
+    raise ProblemError(
+        f"{path} has format version {header['version']}, and this symsoc reads up to {VERSION}. Upgrade symsoc."
+    )
 
 
 def _read_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Contents:
@@ -107,12 +119,16 @@ def _read_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Content
         shortfall=header["shortfall"],
     )
     multipliers = {name: arrays[f"multiplier.{i}"][()] for i, name in enumerate(header["constraints"])}
-    sensitivities = header["sensitivities"] and {name: (pair[0], pair[1]) for name, pair in header["sensitivities"].items()}
+    sensitivities = header["sensitivities"] and {
+        name: (pair[0], pair[1]) for name, pair in header["sensitivities"].items()
+    }
     return Contents(outcome, Labels(**header["labels"]), multipliers, sensitivities)
 
 
 def _read_controller(record: dict[str, Any], name: str, arrays: dict[str, Array]) -> Controller:
-    knots, rows, data, set_data = (np.ascontiguousarray(arrays[f"{name}.{part}"], float) for part in ("knots", "rows", "law", "set"))
+    knots, rows, data, set_data = (
+        np.ascontiguousarray(arrays[f"{name}.{part}"], float) for part in ("knots", "rows", "law", "set")
+    )
     if len(knots) < 2 or len(knots) - len(rows) not in (0, 1):
         raise ValueError("its knots and rows do not match")
     law = Law(from_record(record["raw"]), rows.shape[1], data, bool(record["holds_controls"]))

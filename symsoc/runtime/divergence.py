@@ -18,16 +18,24 @@ def divergence(paths: Paths, rows: Array, noise: Noise, what: str, advice: str) 
 def _first_fault(paths: Paths, rows: Array, noise: Noise) -> str:
     model, times = paths.instance.model, paths.grid.times
     for n, i in np.argwhere(~np.isfinite(rows))[:1]:
-        name = f"the control {model.shown(model.controls[i % len(model.controls)])}" if paths.law.holds_controls else "a weight"
+        name = (
+            f"the control {model.shown(model.controls[i % len(model.controls)])}"
+            if paths.law.holds_controls
+            else "a weight"
+        )
         return f"{name} is {rows[n, i]} at t = {times[n]:g}"
     if noise.supplied is None:
         paths.call.set(from_mesh=False)
         few = min(noise.paths, max(2**24 // (len(times) * len(model.states)), 1))
-        states, _ = paths.trace(rows, noise if few == noise.paths else dataclasses.replace(noise, paths=few, replicates=0))
+        states, _ = paths.trace(
+            rows, noise if few == noise.paths else dataclasses.replace(noise, paths=few, replicates=0)
+        )
         for n, i in np.argwhere(~(np.abs(states) < 1e150).all(axis=0))[:1]:
             return f"the state {model.shown(model.states[i])} overflows, or is undefined, at t = {times[n]:g}"
     n, i = np.unravel_index(np.argmax(np.abs(rows)), rows.shape)
     if not paths.law.holds_controls:
-        return f"the cost or its gradient is out of range, with weights as large as {rows[n, i]:.3g} at t = {times[n]:g}"
+        return (
+            f"the cost or its gradient is out of range, with weights as large as {rows[n, i]:.3g} at t = {times[n]:g}"
+        )
     name = model.shown(model.controls[i % len(model.controls)])
     return f"the cost or its gradient is out of range, with the control {name} = {rows[n, i]:.3g} at t = {times[n]:g}"

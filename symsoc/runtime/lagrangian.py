@@ -5,7 +5,6 @@ whole objective with respect to it. Given means and prices, paths are independen
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -124,7 +123,10 @@ class Lagrangian:
 
         if not self.paths.instance.system.constraints_vary:
             return np.nan_to_num(at(grid.times[1:]))
-        before, after = at(grid.times[1:] - 1e-11 * horizon), at(np.minimum(grid.times[1:] + 1e-11 * horizon, horizon * (1 - 1e-11)))
+        before, after = (
+            at(grid.times[1:] - 1e-11 * horizon),
+            at(np.minimum(grid.times[1:] + 1e-11 * horizon, horizon * (1 - 1e-11))),
+        )
         tighter = (after[:, :count] > before[:, :count]) & ~self.equality
         table = np.where(self._middle[owner], at(grid.midpoints), np.where(tighter[:, owner], after, before))
         return np.nan_to_num(table)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -54,7 +55,9 @@ class Call:
         """
         size = self.library["scratch_size"](self.address, 0)
         if len(self._scratch) < threads * size:
-            limits.require_memory(threads * size, f"{self.job.steps:,} steps of this model", "Use fewer steps or threads.")
+            limits.require_memory(
+                threads * size, f"{self.job.steps:,} steps of this model", "Use fewer steps or threads."
+            )
             self._scratch = aligned(threads * size)
             self.job.scratch = self._scratch.ctypes.data
         self.job.scratch_size, self.job.threads = size, threads
@@ -73,7 +76,8 @@ class Call:
                 if brief:
                     function(0)
                 for thread in started:
-                    while thread.join(0.1) or thread.is_alive():
+                    while thread.is_alive():
+                        thread.join(0.1)
                         if watch:
                             watch()
         except BaseException:
@@ -87,7 +91,9 @@ class Call:
         shares, size = self.job.shares, self.job.sums_size
         fields = {name: value for name, value in self.fields.items() if name != "sums"}
         edges = np.linspace(0, shares, min(shares, _MOST_TASKS) + 1).astype(int).tolist()
-        tasks = [executor.submit(_sample_shares, text, self.uses_blas, fields, *part) for part in zip(edges, edges[1:], strict=False)]
+        tasks = [
+            executor.submit(_sample_shares, text, self.uses_blas, fields, *part) for part in itertools.pairwise(edges)
+        ]
         try:
             self.fields["sums"][: shares * size] = np.concatenate([task.result() for task in tasks])
         finally:

@@ -30,15 +30,25 @@ def quadrature(noises: int) -> tuple[Array, Array]:
 
 class MeshPaths(Paths):
     def __init__(
-        self, kernel: Kernel, instance: Instance, grid: TimeGrid, law: Law, threads: int, mesh: Mesh, samples: int | None
+        self,
+        kernel: Kernel,
+        instance: Instance,
+        grid: TimeGrid,
+        law: Law,
+        threads: int,
+        mesh: Mesh,
+        samples: int | None,
     ) -> None:
         self.mesh, self.width = mesh, field_width(instance.system)
+        each_point = (grid.steps + 1) * (self.width + 12 * instance.system.controls * law.feedback)
         limits.require_memory(
-            (grid.steps + 1) * mesh.size * (self.width + 12 * instance.system.controls * law.feedback) + (samples or 0) * (2 * threads * instance.system.noises + 1),
+            mesh.size * each_point + (samples or 0) * (2 * threads * instance.system.noises + 1),
             f"A mesh of {mesh.size:,} points on {grid.steps:,} steps", "Use fewer `points` or `steps`, or Adaptive().",
         )  # fmt: skip
         limits.require_at_most(mesh.size * self.width, 2**31 - 1, "values at each time", "Use fewer `points`.")
-        super().__init__(kernel, instance, grid, Law(law.raw, law.width, mesh.geometry, law.holds_controls), Resources(threads))
+        super().__init__(
+            kernel, instance, grid, Law(law.raw, law.width, mesh.geometry, law.holds_controls), Resources(threads)
+        )
         self.use_mesh(mesh, start_there=False)
         lanes, noises = self.source.lanes, self.source.normals
         self.field = np.zeros((grid.steps + 1, mesh.size * self.width))
@@ -56,7 +66,9 @@ class MeshPaths(Paths):
         lanes = self.source.lanes
         blocks = in_blocks(nodes, lanes).reshape(len(nodes), -1)
         padded = np.concatenate([masses, np.zeros(-len(masses) % lanes)])
-        self.call.set(nodes=np.append(blocks, 0.0), nodes_stride=blocks.shape[1] * each_step, samples=len(masses), masses=padded)
+        self.call.set(
+            nodes=np.append(blocks, 0.0), nodes_stride=blocks.shape[1] * each_step, samples=len(masses), masses=padded
+        )
 
     def work(self, paths: int) -> float:
         job = self.call.job
@@ -87,6 +99,10 @@ class MeshPaths(Paths):
     def adjoint(self) -> Controller:
         """Y and Z as functions of time and states: linear between the times, as between the points."""
         states = self.instance.system.states
-        raw = self.instance.system.remember("field", lambda: tuple(interpolate("weights", ROW, self.width, g.variables("x", states))))
+        raw = self.instance.system.remember(
+            "field", lambda: tuple(interpolate("weights", ROW, self.width, g.variables("x", states)))
+        )
         law = Law(raw, self.field.shape[1], self.mesh.geometry)
-        return Controller(law, self.grid.times, self.field.copy(), states, tuple(g.variables("point", self.width)), np.zeros(1))
+        return Controller(
+            law, self.grid.times, self.field.copy(), states, tuple(g.variables("point", self.width)), np.zeros(1)
+        )

@@ -34,7 +34,13 @@ def stream(seed: int, *purpose: int) -> int:
 
 def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: int) -> dict[str, Any]:
     """The Job's fields for this noise, with `brownian` Brownian motions."""
-    fields = {"seed": noise.key, "paths": noise.paths, "iteration": noise.iteration, "supplied": None, "replicates": 0}
+    fields: dict[str, Any] = {
+        "seed": noise.key,
+        "paths": noise.paths,
+        "iteration": noise.iteration,
+        "supplied": None,
+        "replicates": 0,
+    }
     if noise.supplied is not None:
         fields["supplied"] = in_blocks(noise.supplied, source.lanes)
     elif noise.replicates and source.lanes > 1:
@@ -105,4 +111,8 @@ def _bridge(base: bytes, halvings: int, draws: int, normals: int, brownian: int)
     rows = draws + np.stack([low, middle], axis=1)[:, None] * normals + np.arange(brownian)[:, None]
     share = (times[middle] - times[low]) / (times[high] - times[low])
     angles = np.sqrt(np.stack([share, 1 - share], axis=1)).repeat(brownian, axis=0)
-    return np.concatenate([np.arange(draws), dimensions.ravel()]).astype(np.intc), rows.reshape(-1, 2).astype(np.intc), angles
+    return (
+        np.concatenate([np.arange(draws), dimensions.ravel()]).astype(np.intc),
+        rows.reshape(-1, 2).astype(np.intc),
+        angles,
+    )

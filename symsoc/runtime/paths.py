@@ -112,13 +112,19 @@ class Paths:
             self._noise = noise
             size = -(-(1 + weights.size + self.means.size) // 8) * 8
             blocks = noise.paths * job.steps if job.from_mesh else -(-noise.paths // self.source.lanes)
-            affordable = min(blocks, _MOST_SHARES, self.work(noise.paths) / max(_WORK_A_SHARE, 200 * size), max(4e6 / size, 2))
+            affordable = min(
+                blocks, _MOST_SHARES, self.work(noise.paths) / max(_WORK_A_SHARE, 200 * size), max(4e6 / size, 2)
+            )
             fields = noise_fields(noise, self.source, self.grid, self.instance.system.noises)
             shares = max(1 << max(int(affordable).bit_length() - 1, 0), fields["replicates"])
-            self.call.set(**fields, shares=shares, first_share=0, last_share=shares, sums_size=size, weights_size=weights.size)
+            self.call.set(
+                **fields, shares=shares, first_share=0, last_share=shares, sums_size=size, weights_size=weights.size
+            )
         needed = (sets * job.shares + spare) * job.sums_size
         if len(self._sums) < needed:
-            limits.require_memory(needed, f"The gradient of {weights.size:,} weights", "Use a smaller mesh, or fewer steps.")
+            limits.require_memory(
+                needed, f"The gradient of {weights.size:,} weights", "Use a smaller mesh, or fewer steps."
+            )
             self._sums = aligned(needed)
         self.call.set(weights=weights, weights_stride=weights.shape[1] * (len(weights) > 1), sums=self._sums)
         return self._sums[: job.shares * job.sums_size].reshape(job.shares, -1)
@@ -157,7 +163,7 @@ class Paths:
         return weights
 
     def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
-        """Each path's states, (paths, steps + 1, states), and its adjoints if the kernel has a baseline to fit to them."""
+        """Each path's states, (paths, steps + 1, states), and its adjoints if the kernel has a baseline."""
         states = np.empty((noise.paths, self.grid.steps + 1, self.instance.system.states))
         adjoints = np.empty_like(states) if self.source.has_baseline else None
         self.call.set(states=states, adjoints=adjoints)

@@ -10,7 +10,9 @@ def step(system: System, control: Control, integrands: list[Node]) -> Move:
     noise = noise_terms(system, system.diffusion)
     moved = [g.total([x, b * DT, w]) for x, b, w in zip(system.x, system.drift, noise, strict=True)]
     u = control(system.x)
-    return Move(system.at(moved, system.x, u), system.at(integrands, system.x, u), system.at(noise, system.x, u), order=1)
+    return Move(
+        system.at(moved, system.x, u), system.at(integrands, system.x, u), system.at(noise, system.x, u), order=1
+    )
 
 
 EULER = Scheme("Euler steps with their exact adjoint", 0.0, step)

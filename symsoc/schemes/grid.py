@@ -43,7 +43,7 @@ def grid_graphs(system: System, law: Law) -> PathGraphs:
 
     y_last, z_last = terminal_values(system)
     move = euler.step(system, lambda _: builder.u, [system.running_cost])
-    # An open-loop gradient is averaged along paths. A surface's is read at its own points, and paths only give the cost.
+    # An open-loop gradient is averaged along paths. A surface's is read at its points; paths only give the cost.
     tallies = [] if law.feedback else [Tally("gradient", ZERO, i, slope) for i, slope in enumerate(slopes)]
     blocks = {
         "start": builder.start(),

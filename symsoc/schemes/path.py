@@ -67,7 +67,9 @@ class PathBuilder:
             cost = cost - baseline.martingale(system, move.noise)
         measured = dict(zip(during, move.averages[1:], strict=True)) | self._measured_after(move)
         priced, tallies = self._priced(cost, measured)
-        forward = Block([*stores("moved", moved), Store("cost", 0, cost, add=True), *stores("control", applied)], tallies)
+        forward = Block(
+            [*stores("moved", moved), Store("cost", 0, cost, add=True), *stores("control", applied)], tallies
+        )
         final, tallies = self._priced(system.terminal_cost, {i: system.inners[i] for i in self._means_at("terminal")})
         terminal, earlier, adjoints = self._backward(scheme, moved, priced, final)
         if lanes == 1:
@@ -79,11 +81,24 @@ class PathBuilder:
             "backward": Block(stores("y", earlier), gradient_tallies(adjoints), adjoints.effects),
         }
         projection = self.projection() if descends or self.law.plain else None
-        return PathGraphs(scheme.name, lanes, scheme.when, move.order, blocks, projection, descends, self.law.plain, self.purpose, has_baseline)
+        return PathGraphs(
+            scheme.name,
+            lanes,
+            scheme.when,
+            move.order,
+            blocks,
+            projection,
+            descends,
+            self.law.plain,
+            self.purpose,
+            has_baseline,
+        )
 
     def start(self) -> Block:
         system = self.system
-        drawn = {z: piecewise_linear("quantiles", 3 * PIECES * i, PIECES, normal(i)) for i, z in enumerate(system.draws)}
+        drawn = {
+            z: piecewise_linear("quantiles", 3 * PIECES * i, PIECES, normal(i)) for i, z in enumerate(system.draws)
+        }
         initial = retimed(system, g.substitute(system.initial, drawn), "start")
         return Block(stores("x", [*initial, *(ZERO for _ in self.held)]))
 
@@ -98,7 +113,9 @@ class PathBuilder:
     def _sampled_control(self) -> list[Node]:
         """The control at the start of the step, whose weights lie at ROW."""
         sampled = retimed(self.system, self._project(self.law.raw), "start")
-        return [g.where(0, FRESH, new, old) for new, old in zip(sampled, self.held, strict=True)] if self.held else sampled
+        return (
+            [g.where(0, FRESH, new, old) for new, old in zip(sampled, self.held, strict=True)] if self.held else sampled
+        )
 
     def _means_at(self, site: str) -> list[int]:
         return [i for i, mean in enumerate(self.system.model.means) if mean.site == site]

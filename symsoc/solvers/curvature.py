@@ -36,7 +36,9 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
             members = family.groups == group
             moved = members & offsets
             size = np.abs(weights[:, moved]).max()
-            change, response = _respond(trial, weights, noise, point, signs * moved, moved, size or min(spans[group], 1))
+            change, response = _respond(
+                trial, weights, noise, point, signs * moved, moved, float(size or np.minimum(spans[group], 1.0))
+            )
             slope = np.abs(point.gradient[:, moved]) / trial.mass[:, None]
             if pointwise:
                 found = np.abs(response / change) / trial.mass[:, None]
@@ -53,7 +55,9 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
             values[:, members] = np.maximum(found, floor)
             if floor:
                 typical = max(typical, floor)
-                unit = np.sqrt(2 * abs(point.value) / (typical * trial.mass.sum())) or slope.max() / typical or size or 1
+                unit = (
+                    np.sqrt(2 * abs(point.value) / (typical * trial.mass.sum())) or slope.max() / typical or size or 1
+                )
                 units[group] = min(unit, spans[group])
     known = values > 0
     if not known.all():
@@ -83,12 +87,14 @@ def _respond(
     amplitude, base = 1e-3 * size, np.abs(point.gradient[:, moved]).max()
     change = response = np.zeros((len(weights), moved.sum()))
     # A feedback that rests on a bound has a kink there, which no difference may straddle.
-    on_kink = trial.family.law.feedback and trial.paths.instance.model.has_control_set and not trial.paths.source.projects
+    on_kink = (
+        trial.family.law.feedback and trial.paths.instance.model.has_control_set and not trial.paths.source.projects
+    )
     trend, sides = 0, (2, 1, -1, -2) if on_kink else (1, -1)
     for _ in range(7):
         ends = [trial.project(weights + side * amplitude * direction) for side in sides]
         slopes = [trial(end, noise).gradient[:, moved] for end in ends]
-        difference = sum(up - down for up, down in zip(slopes[::2], slopes[1::2], strict=True))
+        difference = np.sum(slopes[::2], axis=0) - np.sum(slopes[1::2], axis=0)
         largest = np.abs(difference).max()
         if np.isfinite(largest):
             change, response = (ends[0] - ends[1])[:, moved], difference

@@ -22,7 +22,14 @@ class Descent:
     """weights ← P(weights - rate * scales * gradient), where the gradient is summed over an iteration's paths."""
 
     def __init__(
-        self, request: Request, trial: Trial, weights: Array, noise: Noise, scales: Array, iterations: int, average_from: int
+        self,
+        request: Request,
+        trial: Trial,
+        weights: Array,
+        noise: Noise,
+        scales: Array,
+        iterations: int,
+        average_from: int,
     ) -> None:
         self.request, self.trial, self.noise, self.iterations = request, trial, noise, iterations
         self.weights, self.done = weights.copy(), 0
@@ -75,7 +82,11 @@ class Descent:
         call, shares, first = paths.call, paths.call.job.shares, self.done
         assert paths.resources.executor
         while self.done < until:
-            call.set(iteration=self.done, last_iteration=self.done + 1, rates=None if rates is None else rates[self.done - first :])
+            call.set(
+                iteration=self.done,
+                last_iteration=self.done + 1,
+                rates=None if rates is None else rates[self.done - first :],
+            )
             call.sample_on(paths.resources.executor, paths.source.text)
             call.set(last_share=0)
             call.run("descend", threads=1, brief=True)
@@ -88,12 +99,18 @@ class Descent:
     def failure(self) -> SolveError:
         noise = Noise(self.noise.key, self.noise.paths, iteration=self.done, supplied=self.noise.supplied)
         advice = "Lower the `rate`, use more `steps`, bound the controls, or use Adaptive(), which needs no rate."
-        return divergence(self.trial.paths, self.weights, noise, f"The descent diverged at iteration {self.done + 1:,}", advice)
+        return divergence(
+            self.trial.paths, self.weights, noise, f"The descent diverged at iteration {self.done + 1:,}", advice
+        )
 
     def require_settled(self) -> None:
         """A run can blow up without reaching infinity in the iterations that it was given."""
         changes = self._history[: self.done // self._every, 1]
-        if len(changes) > 2 and changes[-1] > 1e10 * changes[: 1 + len(changes) // 10].max() > 0 and changes[-1] > changes[-2]:
+        if (
+            len(changes) > 2
+            and changes[-1] > 1e10 * changes[: 1 + len(changes) // 10].max() > 0
+            and changes[-1] > changes[-2]
+        ):
             raise self.failure()
 
     def outcome(self, **more: Any) -> Outcome:
@@ -104,9 +121,11 @@ class Descent:
         job = trial.paths.call.job
         samples = self.noise.paths * (job.steps * job.mesh_points if job.from_mesh else 1)
         size = float(np.linalg.norm(weights)) or 1.0
-        history = History(self._every * np.arange(1, entries + 1), costs / (self._every * samples), np.sqrt(changes) / size)
-        more = {"history": history, "coefficients": trial.family.coefficients(weights)} | more
-        return Outcome(trial.controller(weights), trial.grid.times, duals=trial.objective.duals, **more)
+        history = History(
+            self._every * np.arange(1, entries + 1), costs / (self._every * samples), np.sqrt(changes) / size
+        )
+        more |= {"duals": trial.objective.duals, "coefficients": trial.family.coefficients(weights)}
+        return Outcome(trial.controller(weights), trial.grid.times, history, **more)
 
 
 def _scheduled_rates(schedule: Callable[[Any], Any], first: int, last: int) -> Array:

@@ -4,6 +4,7 @@ That gradient is not the derivative of any discrete cost, so a line search would
 their step sizes from the last two gradients instead (Barzilai and Borwein).
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -22,7 +23,9 @@ _ADVICE = "Use more `steps`, a narrower `domain`, or bounds on the controls."
 Report = Callable[[Array, float, float], None]
 
 
-def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, tolerance: float, seed: int | None, report: Report) -> tuple[Array, bool]:
+def settle_open_loop(
+    trial: Trial, u: Array, noise: Noise, most: int, tolerance: float, seed: int | None, report: Report
+) -> tuple[Array, bool]:
     """With a `seed`, a start that is stationary is disturbed first: it may be no minimum."""
     point = trial(u, noise)
     if not point.is_finite:
@@ -36,7 +39,10 @@ def settle_open_loop(trial: Trial, u: Array, noise: Noise, most: int, tolerance:
     rate, costs = 1.0, [point.value]
     for iteration in range(most):
         size = max(float(np.linalg.norm(u)), 1e-6 * units.max(), 1e-300)
-        if iteration and np.linalg.norm(trial.project(u - max(rate, 1) * steps * point.gradient) - u) <= tolerance * size:
+        if (
+            iteration
+            and np.linalg.norm(trial.project(u - max(rate, 1) * steps * point.gradient) - u) <= tolerance * size
+        ):
             return u, True
         # The cost only guards against a wild step, so it is given slack.
         ceiling = max(costs[-10:]) + 0.05 * (costs[0] - min(costs)) + 1e-4 * abs(costs[0])
@@ -75,7 +81,7 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
         values = instance.project(times, u[min(n + 1, grid.steps - 1)].reshape(shape).copy())
         slope = slope_at(values)
         if rates is None:
-            rates = _first_rates(slope_at, lambda v, times=times: instance.project(times, v), values, slope)
+            rates = _first_rates(slope_at, functools.partial(instance.project, times), values, slope)
         for _ in range(most):
             step = instance.project(times, values - rates * slope) - values
             if np.abs(step).max() <= TOLERANCE * np.abs(values).max():
@@ -100,7 +106,9 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
     return u, settled
 
 
-def _first_rates(slope_at: Callable[[Array], Array], project: Callable[[Array], Array], values: Array, slope: Array) -> Array:
+def _first_rates(
+    slope_at: Callable[[Array], Array], project: Callable[[Array], Array], values: Array, slope: Array
+) -> Array:
     """For each point, the reciprocal of the Hamiltonian's largest curvature in a control."""
     found = np.zeros((len(values), 1))
     for size in (1e-3 * np.abs(values).max() or 1e-9, 1e-3, 1e3):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from symsoc.arrays import Array
-from symsoc.control.controller import Controller
 from symsoc.control.law import Law
 from symsoc.control.mesh import Mesh
 from symsoc.errors import ProblemError
@@ -67,21 +66,25 @@ class Grid(Solver):
         require_few_states(len(model.states), self.points, "Grid", "Use Adaptive() or SGD(...), which need no mesh.")
         if not isinstance(request.policy, (OpenLoop, Surface)):
             raise ProblemError(
-                f"Grid takes OpenLoop() or Surface(), not {type(request.policy).__name__}. Affine, Ansatz and Neural go "
+                f"Grid takes OpenLoop() or Surface(), not {type(request.policy).__name__}. The others go "
                 "with Adaptive() or SGD(...)."
             )
         if model.means or model.random_parameters:
             what = "a Mean, or a constraint on a state" if model.means else "random parameters"
-            raise ProblemError(f"Grid cannot take {what}: Y and Z are then no functions of (t, x). Use Adaptive() or SGD(...).")
+            raise ProblemError(
+                f"Grid cannot take {what}: Y and Z are then no functions of (t, x). Use Adaptive() or SGD(...)."
+            )
 
     def _setting(self, request: Request, name: str) -> Any:
         own, other = getattr(self, name), getattr(request.policy, name, None)
         if own is not None and other is not None:
-            raise ProblemError(f"`{name}` is given to both Grid and Surface, which share one mesh. Give it to one of them.")
+            raise ProblemError(
+                f"`{name}` is given to both Grid and Surface, which share one mesh. Give it to one of them."
+            )
         return other if own is None else own
 
     def run(self, request: Request, supplied: tuple[Array, Array] | None = None) -> Outcome:
-        """`supplied`: normals for the paths (K, Q, N * k) and for the samples (K * N, M, k), in place of the kernel's."""
+        """`supplied`: normals for the paths (K, Q, N * k) and for the samples (K * N, M, k), in place of our own."""
         self._require_suitable(request)
         meshing = _Meshing(self, request, self._setting(request, "points"), self._setting(request, "domain"))
         if self.rate is None:
@@ -89,7 +92,9 @@ class Grid(Solver):
         if not meshing.is_fixed:  # the mesh must cover the whole way from the start to the answer
             start = meshing.mesh
             meshing.settle(None, None)
-            meshing.mesh = Mesh(np.minimum(start.low, meshing.mesh.low), np.maximum(start.high, meshing.mesh.high), start.shape)
+            meshing.mesh = Mesh(
+                np.minimum(start.low, meshing.mesh.low), np.maximum(start.high, meshing.mesh.high), start.shape
+            )
         return self._iterate(request, meshing.trial(self.samples), supplied)
 
     def _iterate(self, request: Request, trial: Trial, supplied: tuple[Array, Array] | None) -> Outcome:
@@ -109,7 +114,10 @@ class Grid(Solver):
             if self.iterations is None:  # done when it stands still, or only wanders with the noise
                 move = descent.weights - before
                 still = np.linalg.norm(move) <= fixed_point.TOLERANCE * np.linalg.norm(descent.weights)
-                converged, last = bool(still or np.sum(move * last) < 0 < np.linalg.norm(last) - np.linalg.norm(move) / 2), move
+                converged, last = (
+                    bool(still or np.sum(move * last) < 0 < np.linalg.norm(last) - np.linalg.norm(move) / 2),
+                    move,
+                )
         descent.require_settled()
         return descent.outcome(converged=converged, adjoint=paths.adjoint(), shortfall=_shortfall(converged, most))
 
@@ -124,8 +132,16 @@ class _Meshing:
     def __init__(self, solver: Grid, request: Request, points: Any, domain: Any) -> None:
         self.solver, self.request, self.domain = solver, request, domain
         instance, states = request.instance, request.instance.system.states
-        self.grid = TimeGrid.over(instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps))
-        usual = int((_USUAL_POINTS[request.policy.feedback][states] - 1) * max(self.grid.steps / USUAL_STEPS, 0.25) ** (0.5 / states)) + 1
+        self.grid = TimeGrid.over(
+            instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps)
+        )
+        usual = (
+            int(
+                (_USUAL_POINTS[request.policy.feedback][states] - 1)
+                * max(self.grid.steps / USUAL_STEPS, 0.25) ** (0.5 / states)
+            )
+            + 1
+        )
         self.shape = (usual,) * states if points is None else read_points(instance, points)
         self.is_fixed = domain is not None and (not hasattr(domain, "items") or len(domain) == states)
         paths = -(-solver.paths // LANES) * LANES if instance.model.is_random else 1
@@ -142,27 +158,33 @@ class _Meshing:
     def trial(self, samples: int | None) -> Trial:
         request, instance = self.request, self.request.instance
         on_surface = request.policy.feedback
-        family = MeshValues(self.mesh, instance.system.controls, self.spread) if on_surface else request.family(self.spread)
+        family = (
+            MeshValues(self.mesh, instance.system.controls, self.spread) if on_surface else request.family(self.spread)
+        )
         kernel = self.solver.kernel(request, family.law)
-        return Trial(family, MeshPaths(kernel, instance, self.grid, family.law, request.resources.threads, self.mesh, samples))
+        return Trial(
+            family, MeshPaths(kernel, instance, self.grid, family.law, request.resources.threads, self.mesh, samples)
+        )
 
     def settle(self, samples: int | None, iterations: int | None) -> Outcome:
-        request, entries = self.request, []
-        controller: Controller
+        request = self.request
+        entries: list[tuple[int, float, float]] = []
 
         def report(weights: Array, cost: float, change: float) -> None:
-            request.best = lambda: Outcome(trial.controller(weights.copy()), self.grid.times, History.thinned(entries), False)
+            request.best = lambda: Outcome(
+                trial.controller(weights.copy()), self.grid.times, History.thinned(entries), False
+            )
             request.progress.show(change if request.policy.feedback else len(entries) / (len(entries) + 20))
             if not request.policy.feedback:
                 entries.append((len(entries) + 1, cost, change))
 
-        weights, on_surface = None, request.policy.feedback
+        controller, on_surface = None, request.policy.feedback
         for attempt in range(_MOST_MESHES):
             trial = self.trial(samples)
-            if weights is None:
+            if controller is None:
                 start = first_weights(request, trial)
             else:
-                start = trial.project(trial.family.fit(controller, trial.times)) if on_surface else weights
+                start = trial.project(trial.family.fit(controller, trial.times)) if on_surface else controller.rows
             # An open loop's first mesh only has to show where the paths will go.
             rough = not (attempt or on_surface or self.is_fixed)
             with np.errstate(all="ignore"):
@@ -177,15 +199,19 @@ class _Meshing:
             controller = trial.controller(weights)
             if self.is_fixed or (self._covers(trial.spread(weights, self.noise)) and not rough):
                 break
-        assert isinstance(trial.paths, MeshPaths)
-        outcome = Outcome(controller, self.grid.times, History.thinned(entries), converged, adjoint=trial.paths.adjoint())
+        assert controller and isinstance(trial.paths, MeshPaths)
+        outcome = Outcome(
+            controller, self.grid.times, History.thinned(entries), converged, adjoint=trial.paths.adjoint()
+        )
         return dataclasses.replace(outcome, shortfall=_shortfall(converged, iterations or _MOST_ITERATIONS))
 
     def _covers(self, spread: Spread) -> bool:
         """Whether the mesh suits these paths. If not, it is replaced by one that does."""
         old, new = self.mesh, choose_mesh(self.request.instance, spread, self.shape, self.domain, wide=True)
         width = new.high - new.low
-        if np.all((old.low <= new.low + 0.1 * width) & (old.high >= new.high - 0.1 * width) & (old.high - old.low < 3 * width)):
+        if np.all(
+            (old.low <= new.low + 0.1 * width) & (old.high >= new.high - 0.1 * width) & (old.high - old.low < 3 * width)
+        ):
             return True
         self.spread, self.mesh = spread, new
         return False

@@ -38,3 +38,14 @@ def covered_ranges(objective: Lagrangian, excess: Array) -> Array:
     """The range that each constrained quantity covers, from the start on."""
     values = np.vstack([np.where(objective.shares > 0, excess, np.nan), objective.paths.instance.initial_excess])
     return np.nanmax(values, axis=0) - np.nanmin(values, axis=0)
+
+
+def worst_violation(trial: Trial, weights: Array, noise: Noise) -> tuple[float, object]:
+    """Relative to the constraint's range, and that constraint."""
+    objective = trial.objective
+    if not objective.constraints:
+        return 0.0, None
+    excess = trial(weights, noise, backward=False).excess
+    violations = np.where(objective.equality, np.abs(excess), excess).max(axis=0)
+    relative = violations / (np.maximum(covered_ranges(objective, excess), violations) + 1e-300)
+    return float(relative.max()), objective.constraints[relative.argmax()].relation

@@ -22,7 +22,7 @@ from symsoc.schemes.euler import EULER
 from symsoc.schemes.paper import PAPER
 from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.descent import Descent
-from symsoc.solvers.penalties import compliances, natural_penalties
+from symsoc.solvers.penalties import compliances, natural_penalties, worst_violation
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
 from symsoc.solvers.starting import first_weights, scout
 from symsoc.solvers.trial import Trial
@@ -63,7 +63,9 @@ class SGD(Solver):
     def run(self, request: Request, supplied: Array | None = None) -> Outcome:
         """`supplied`: normals to use in place of the kernel's own, (iterations, batch, steps * noises)."""
         instance = request.instance
-        grid = TimeGrid.over(instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps))
+        grid = TimeGrid.over(
+            instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps)
+        )
 
         def make_trial(spread: Spread) -> Trial:
             family = request.family(spread)
@@ -79,7 +81,9 @@ class SGD(Solver):
             return self._descend(descent, tuning, self.rate, 0.0)
         assert tuning
         for attempt in range(_RETRIES + 1):
-            descent = Descent(request, trial, weights, noise, tuning.scales / self.batch, self.iterations, self.iterations // 2)
+            descent = Descent(
+                request, trial, weights, noise, tuning.scales / self.batch, self.iterations, self.iterations // 2
+            )
             try:
                 rate = tuning.rate / 10**attempt
                 return self._descend(descent, tuning, rate, rate / 30)
@@ -102,7 +106,8 @@ class SGD(Solver):
             if tuning and number < rounds:
                 tuning.follow_means(descent.weights, number, self.iterations * self.batch // rounds)
         descent.require_settled()
-        return descent.outcome()
+        outcome = descent.outcome()
+        return tuning.judged(outcome) if tuning else outcome
 
 
 class _Tuning:
@@ -113,12 +118,16 @@ class _Tuning:
         self.noise = noise = Noise(stream(request.seed, PILOT, 1), 512 if random else 1)
         point = trial(weights, noise)
         if not point.is_finite:
-            raise divergence(trial.paths, weights, noise, "The first iteration diverged", "Use more `steps`, or a `guess`.")
+            raise divergence(
+                trial.paths, weights, noise, "The first iteration diverged", "Use more `steps`, or a `guess`."
+            )
         self.penalties = np.zeros(0)
         if trial.objective.constraints:
             steps = measure_curvature(trial, weights, noise, point).steps(trial)
             metric = trial.family.metric(trial.times, weights)
-            self.penalties = natural_penalties(compliances(trial, weights, noise, lambda g: steps * metric.solve(g))) / 2
+            self.penalties = (
+                natural_penalties(compliances(trial, weights, noise, lambda g: steps * metric.solve(g))) / 2
+            )
         if mesh:
             trial.paths.use_mesh(mesh, start_there=True)
             noise = dataclasses.replace(noise, paths=16 if random else 1)
@@ -152,6 +161,14 @@ class _Tuning:
                 break
             largest = max(largest, float(np.linalg.norm(vector) / change))
         return largest
+
+    def judged(self, outcome: Outcome) -> Outcome:
+        """SGD has no stopping test, but a control that plainly breaks a constraint must not pass in silence."""
+        self.trial.paths.call.set(from_mesh=False)
+        noise = dataclasses.replace(self.noise, paths=1 if self.noise.paths == 1 else 1 << 14)
+        violation, relation = worst_violation(self.trial, outcome.controller.rows, noise)
+        why = f"{relation} is off by {violation:.0%} of its range. Use more iterations, or Adaptive()."
+        return dataclasses.replace(outcome, converged=False, shortfall=why) if violation > 0.1 else outcome
 
     def measure_means(self, weights: Array) -> None:
         self.trial.paths.call.set(from_mesh=False)

@@ -47,19 +47,19 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     outputs = system.remember("domain", lambda: [whole, *gradient(whole, system.u)])
     times = (np.arange(7) + 0.5) / 7 * instance.horizon
 
-    def defined(target: Array, inward: float) -> Array:
+    def defined(target: Array, inward: float) -> bool:
         u = _near_zero(instance, times, target, inward)
         table = instance.values.table(outputs, times, u=u.T, x=instance.typical_start, means=np.ones(len(system.means)))
-        return np.isfinite(table).all(axis=0)
+        return bool(np.isfinite(table).all())
 
-    if defined(zero, 0.0).all():
+    if defined(zero, 0.0):
         return zero, 0.0
     # Small sizes come first: from there, a utility pulls a control up without draining a state on the way.
     rng = np.random.default_rng(0)
     signs = [zero + 1, zero - 1, *rng.choice([-1.0, 0.0, 1.0], (8 * (system.controls > 1), system.controls))]
     for size in (1e-6, 1e-3, 0.1, 1.0, 3.0, 10.0, 100.0, 1e3, 1e6, 1e9):
         for sign in signs:
-            if defined(2 * size * sign, 0.5).all():
+            if defined(2 * size * sign, 0.5):
                 return 2 * size * sign, 0.5
     raise SolveError(
         "The equations or their derivatives are undefined at the initial state for every control tried. Check "
@@ -79,7 +79,11 @@ def first_weights(request: Request, trial: Trial) -> Array:
 
     def weights_for(stretch: float) -> Array:
         guess = request.guess
-        rows = family.start(idle_control(instance, stretch), trial.times) if guess is None else family.fit(guess, trial.times)
+        rows = (
+            family.start(idle_control(instance, stretch), trial.times)
+            if guess is None
+            else family.fit(guess, trial.times)
+        )
         return trial.project(np.ascontiguousarray(rows, float))
 
     weights = weights_for(1)

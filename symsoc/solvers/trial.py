@@ -57,7 +57,7 @@ class Trial:
         return self.paths.project(weights)
 
     def revived(self, weights: Array, spread: Spread) -> Array:
-        """A feedback that is outside its set on every path has no gradient. This shifts it until a few paths are inside."""
+        """A feedback that is outside its set on every path has no gradient. This shifts it until a few are inside."""
         family, instance = self.family, self.paths.instance
         if family.law.holds_controls or not (family.groups_are_controls and instance.model.has_control_set):
             return weights
@@ -76,7 +76,11 @@ class Trial:
         finite = np.all(np.abs(states) < 1e100, axis=(1, 2))
         if not finite.any():
             return Spread(self.grid.times, states[:, :1].repeat(states.shape[1], axis=1))
-        return Spread(self.grid.times, states[finite], None if adjoints is None else baseline.fit(states[finite], adjoints[finite]))
+        return Spread(
+            self.grid.times,
+            states[finite],
+            None if adjoints is None else baseline.fit(states[finite], adjoints[finite]),
+        )
 
     def controller(self, weights: Array) -> Controller:
         instance, law, grid = self.paths.instance, self.family.law, self.grid

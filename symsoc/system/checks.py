@@ -19,7 +19,9 @@ _ASSUMPTIONS = {
 
 
 def _broken_assumption(own: sp.Basic, low: Array, high: Array) -> str | None:
-    broken = (name for name, holds in _ASSUMPTIONS.items() if getattr(own, f"is_{name}") and not np.all(holds(low, high)))
+    broken = (
+        name for name, holds in _ASSUMPTIONS.items() if getattr(own, f"is_{name}") and not np.all(holds(low, high))
+    )
     return next(broken, None)
 
 

@@ -52,7 +52,9 @@ class Instance(Remembering):
         if not self.model.draws:
             return np.zeros(1)
         numbers = {s: sp.Float(v) for s, v in zip(self.values.given, self.values.at(0.0), strict=True)}
-        tables = [quantile_table(d.distribution.xreplace(numbers), self.model.shown(d.symbol)) for d in self.model.draws]
+        tables = [
+            quantile_table(d.distribution.xreplace(numbers), self.model.shown(d.symbol)) for d in self.model.draws
+        ]
         return np.concatenate([*tables, [0.0]])
 
     @cached_property
@@ -102,13 +104,19 @@ class Instance(Remembering):
         system, start = self.system, np.zeros(1)
         means = np.zeros(len(system.means))
         for i, inner in enumerate(system.inners):
-            means[i] = self.values.table([inner], start, x=self.typical_start, u=[np.nan] * system.controls, means=means)[0, 0]
+            means[i] = self.values.table(
+                [inner], start, x=self.typical_start, u=[np.nan] * system.controls, means=means
+            )[0, 0]
         return self.values.table(system.excesses, start, means=means)[0]
 
     def require_feasible_start(self) -> None:
         for constraint, excess in zip(self.model.constraints, self.initial_excess, strict=True):
             excess = abs(excess) if constraint.equality else excess
-            if constraint.site == "after" and not self.model.draws and excess > 1e-12 * np.abs(self.typical_start).max():
+            if (
+                constraint.site == "after"
+                and not self.model.draws
+                and excess > 1e-12 * np.abs(self.typical_start).max()
+            ):
                 raise SolveError(
                     f"The constraints cannot be met: {constraint.relation} is off by {excess:.3g} at t = 0, before any "
                     "control acts. Change `initial`, or let the limit depend on time."

@@ -92,7 +92,11 @@ class ControlSet:
         # A point that is settled by the first sweep was inside already.
         settled = where(_SETTLED * _size([*z, *pushes]), _size(moves), where(sweeps, _SWEEPS_A_PASS, 0, 1), 1)
         u = [self._clip(i, value) for i, value in enumerate(z)]
-        counters = [(1 - settled) * (sweeps + 1), g.at_least(polishing, settled), 1 - settled * where(0, sweeps, polishing, 1)]
+        counters = [
+            (1 - settled) * (sweeps + 1),
+            g.at_least(polishing, settled),
+            1 - settled * where(0, sweeps, polishing, 1),
+        ]
         return [*u, *z, *(value for dual in duals for value in dual), *counters]
 
     def _visit_plane(self, plane: Quadric, z: list[Node], dual: list[Node]) -> tuple[list[Node], ...]:
@@ -103,8 +107,8 @@ class ControlSet:
         # The excess is piecewise linear in the multiplier: coordinate i counts from when it enters the box.
         entries = []
         for i, a in zip(plane.members, normal, strict=True):
-            ends = [(z[i] - side[i]) * direction / a for side in (self.low, self.high)]
-            entries.append(where(0, where(*ends, ends[1], ends[0]), where(*ends, *ends), math.inf))
+            p, q = ((z[i] - side[i]) * direction / a for side in (self.low, self.high))
+            entries.append(where(0, where(p, q, q, p), where(p, q, p, q), math.inf))
         reach = gap / g.total(where(0, entry, 0, a * a) for entry, a in zip(entries, normal, strict=True))
         safe = gap / g.total(where(entry, reach, a * a, 0) for entry, a in zip(entries, normal, strict=True))
         clear = functools.reduce(g.at_most, (where(0, entry, entry, math.inf) for entry in entries), reach)

@@ -21,7 +21,9 @@ def _switches(roots: Sequence[Node], level: Level) -> list[Node]:
     nodes = g.walk(roots)
     if level == Level.PATH:  # the larger or smaller of two values cannot jump
         nodes = [n for n in nodes if n.op != "where" or set(n.args[:2]) != set(n.args[2:])]
-    found = [g.where(*n.args[:2], 1, 0) for n in nodes if n.op == "where"] + [n for n in nodes if n.data == "floor"]
+    found = [g.where(n.args[0], n.args[1], 1, 0) for n in nodes if n.op == "where"] + [
+        n for n in nodes if n.data == "floor"
+    ]
     return [node for node in dict.fromkeys(found) if node.level == level]
 
 

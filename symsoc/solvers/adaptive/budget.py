@@ -22,9 +22,9 @@ class Budget:
         """The share that is spent."""
         return self.work / self.limit if self.seconds is None else (time.monotonic() - self._start) / self.seconds
 
-    @property
-    def name(self) -> str:
-        return "the default amount of work" if self.seconds is None else f"the time limit of {self.seconds:g} s"
+    def shortfall(self, why: str) -> str:
+        limit = "the default amount of work" if self.seconds is None else f"the time limit of {self.seconds:g} s"
+        return why and f"The tolerance was not met within {limit}: {why}."
 
     def spend(self, work: float) -> None:
         self.work += work + self.CALL

@@ -1,6 +1,5 @@
 """One rung of the ladder: the best control of one family, on one grid and one fixed sample."""
 
-import dataclasses
 import copy
 from collections.abc import Callable
 from functools import cached_property
@@ -19,7 +18,6 @@ from symsoc.solvers.adaptive.kinks import Kinks
 from symsoc.solvers.adaptive.multipliers import Infeasible, Multipliers
 from symsoc.solvers.adaptive.quasi_newton import Minimum, QuasiNewton, Unbounded
 from symsoc.solvers.curvature import measure_curvature
-from symsoc.solvers.penalties import compliances, natural_penalties
 from symsoc.solvers.trial import Trial
 
 REPLICATES = 8
@@ -35,7 +33,9 @@ class Breakdown(Exception):
 
 
 class Fit:
-    def __init__(self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget, rigid: bool = False) -> None:
+    def __init__(
+        self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget, rigid: bool = False
+    ) -> None:
         """`rigid`: only add functions of time to the control."""
         self.trial, self.weights, self.noise, self.spread, self.budget = trial, weights, noise, spread, budget
         self.remaining, self.latest = np.inf, weights  # `latest` follows the iterations, for an early end
@@ -95,10 +95,14 @@ class Fit:
                 return point._replace(value=np.inf)
         return point
 
+    @cached_property
     def controller(self) -> Controller:
+        """Once solved."""
         return self.trial.controller(self.weights)
 
-    def solve(self, accuracy: float, feasibility: float, most: int, report: Callable[[Array, Point, float], None]) -> "Fit":
+    def solve(
+        self, accuracy: float, feasibility: float, most: int, report: Callable[[Array, Point, float], None]
+    ) -> "Fit":
         def minimise() -> Minimum:
             return self.optimiser.minimise(self.evaluate, self.weights, self.point, accuracy, most, report)
 
@@ -106,7 +110,9 @@ class Fit:
             with np.errstate(all="ignore"):
                 if self.trial.objective.constraints:
                     method = Multipliers(self)
-                    self.remaining = method.run(minimise, accuracy, feasibility) if most > _ROUGH else method.sketch(minimise)
+                    self.remaining = (
+                        method.run(minimise, accuracy, feasibility) if most > _ROUGH else method.sketch(minimise)
+                    )
                     self.duals, self.ranges = method.duals, method.ranges
                 else:
                     self.weights, self.point, self.remaining = minimise()
@@ -131,10 +137,15 @@ class Fit:
         trial = self.trial
         model, family = trial.paths.instance.model, trial.family
         row, column = np.unravel_index(np.argmax(np.abs(weights)), weights.shape)
-        name = f"the control {model.shown(model.controls[family.groups[column]])}" if family.groups_are_controls else "a coefficient"
+        name = (
+            f"the control {model.shown(model.controls[family.groups[column]])}"
+            if family.groups_are_controls
+            else "a coefficient"
+        )
         message = (
             f"The cost is unbounded below: it keeps falling as {name} runs away ({weights[row, column]:.3g} at "
-            f"t = {trial.times[row]:g}). Check the cost's sign, since it is minimised; or add a running cost or `bounds`."
+            f"t = {trial.times[row]:g}). Check the cost's sign, since it is minimised; or add a running cost "
+            "or `bounds`."
         )
         return Breakdown(lambda: SolveError(message))
 
@@ -152,7 +163,9 @@ class Fit:
                 slopes = sums.gradient - sums.gradient.mean(axis=0)
                 if self.norm(self.newton(trial.gathered(slopes[0]))) < 1e-9 * self.size(self.weights):
                     return 0.0  # antithetic paths are exact for a linear problem
-                shifts = np.array([self.optimiser.inverse(trial.gathered(slope), free, least_scale=1) for slope in slopes])
+                shifts = np.array(
+                    [self.optimiser.inverse(trial.gathered(slope), free, least_scale=1) for slope in slopes]
+                )
                 if trial.knots is not None:  # the preconditioner is rough on a mesh, so one true product scales it
                     change = self.evaluate(self.weights + shifts[0] / 8).gradient - self.point.gradient
                     ratio = np.vdot(shifts[0], trial.gathered(slopes[0])) / (8 * np.vdot(shifts[0], change))

@@ -47,7 +47,9 @@ class Kinks:
         controls = [i for i, _ in located]
         places = np.full((max(map(controls.count, controls)), *weights.shape), np.inf)
         for column, i in enumerate(controls):
-            places[controls[:column].count(i), :, i] = np.nan_to_num(table[:, column], nan=np.inf, posinf=np.inf, neginf=np.inf)
+            places[controls[:column].count(i), :, i] = np.nan_to_num(
+                table[:, column], nan=np.inf, posinf=np.inf, neginf=np.inf
+            )
         return cls(trial, places, weights, size)
 
     def _enter(self, weights: Array) -> None:

@@ -37,8 +37,11 @@ class Multipliers:
         return compliances(self.fit.trial, self.fit.weights, self.fit.noise, self.fit.newton)
 
     def _ranges(self) -> Array:
-        """What each constrained quantity covers, from the start on; or at least part of what the control moves it by."""
-        covered, reach = covered_ranges(self.objective, self.fit.point.excess), np.sqrt(self._compliance * self.fit.energy)
+        """What each constrained quantity covers, or at least part of what the control moves it by."""
+        covered, reach = (
+            covered_ranges(self.objective, self.fit.point.excess),
+            np.sqrt(self._compliance * self.fit.energy),
+        )
         return np.max([covered, 0.03 * reach, 1e-6 * self._first + 1e-300], axis=0)
 
     def _raise(self, which: Array, excess: Array, factor: float) -> None:

@@ -26,7 +26,7 @@ class Minimum(NamedTuple):
 
 
 class QuasiNewton:
-    """`newton` is the preconditioner, `norm` the size of a change of weights in the control, `size` that of the control.
+    """`newton` is the preconditioner, `norm` the size of a change in the control, and `size` that of the control.
 
     `curved`: the set is more than a box, so the iteration works on the projected gradient itself.
     """
@@ -52,7 +52,8 @@ class QuasiNewton:
         most: int,
         report: Callable[[Array, Point, float], None] | None = None,
     ) -> Minimum:
-        first_size, recent = 0.0, []
+        first_size = 0.0
+        recent: list[float] = []
         slope, plain, free = self._residual(x, point.gradient)
         for iteration in range(most + 1):
             if self.hop:
