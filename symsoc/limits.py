@@ -23,8 +23,8 @@ def require_at_most(size: int, limit: int, what: str, fix: str) -> None:
 
 def require_memory(numbers: float, what: str, fix: str) -> None:
     """Refuse what would take more than half of the memory that this process may use."""
-    needed, allowed = 8 * numbers, _memory() / 2
-    if needed > allowed:
+    needed = 8 * numbers
+    if needed > 1e6 and needed > (allowed := _memory() / 2):
         raise ProblemError(f"{what} would need {needed / 1e9:,.1f} GB, and the limit is {allowed / 1e9:.1f} GB. {fix}")
 
 

@@ -30,12 +30,12 @@ cdef extern from *:
     #define peek(p) (*(volatile long long *)(p))
     #define give_way() SwitchToThread()
     #else
-    #include <sched.h>
+    #include <unistd.h>
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     #define arrive(p) __atomic_add_fetch(p, 1, __ATOMIC_ACQ_REL)
     #define peek(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
-    #define give_way() sched_yield()
+    #define give_way() usleep(50)
     #endif
     """
     ctypedef double* rows  # overlaps nothing else that the function writes
@@ -282,6 +282,7 @@ cdef struct Worker:
     double* weights
     double* work
     double* tape
+    double* adjoints
     double* noise
     long long noise_size  # of a block
     long long window  # blocks that the noise buffer holds
@@ -289,7 +290,7 @@ cdef struct Worker:
     long long last_drawn
     long long blocks  # in an iteration
     long long meetings
-    double* end
+    double* end  # its own copy of the weights follows
 
 
 cdef inline long long padded(long long size) noexcept nogil:
@@ -308,7 +309,8 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
-    worker.noise = worker.tape + padded((job.steps if job.backward else 1) * TAPE_ROWS * LANES)
+    worker.adjoints = worker.tape + padded((job.steps + 1 if job.backward else 2) * TAPE_ROWS * LANES)
+    worker.noise = worker.adjoints + padded(2 * ADJOINTS * LANES)
     worker.end = worker.noise + padded(worker.window * worker.noise_size)
     return worker
 
@@ -336,9 +338,9 @@ cdef inline void run_block(
     Job* job, Worker* worker, long long iteration, long long block, double* sums, bint updates, bint priced, double rate,
 ) noexcept nogil:
     """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
-    cdef double x[CARRIED * LANES]
-    cdef double y[ADJOINTS * LANES]
-    cdef double later[ADJOINTS * LANES]
+    cdef double x[CARRIED]
+    cdef double y[ADJOINTS]
+    cdef double later[ADJOINTS]
     cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
@@ -351,18 +353,17 @@ cdef inline void run_block(
     cdef double slope[CONTROLS]
     cdef const double* scales = job.scales
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
-    cdef Py_ssize_t tape_stride = TAPE_ROWS * LANES if job.backward else 0
+    cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
     cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
-
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
     active = 1
+    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
 
     for n in range(first, steps):
-        tape = worker.tape + n * tape_stride
-        for i in range(CARRIED * LANES):
+        tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
+        for i in range(CARRIED):
             tape[i] = x[i]
         forward(
             tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
@@ -380,15 +381,15 @@ cdef inline void run_block(
             cost[lane] += 0.0 * x[i * LANES + lane]
     sums[0] += lane_sum(cost, active)
     if job.states:
-        for i in range(CARRIED * LANES):
-            worker.end[i] = x[i]
+        for i in range(CARRIED):
+            worker.tape[steps * TAPE_ROWS + i] = x[i]
         record_states(job, worker, path, active)
     if not job.backward or not isfinite(cost[0]):
         return
 
     for n in range(steps - 1, first - 1, -1):
-        tape = worker.tape + n * tape_stride
-        for i in range(ADJOINTS * LANES):
+        tape = worker.tape + n * TAPE_ROWS * LANES
+        for i in range(ADJOINTS):
             later[i] = y[i]
         for i in range(CONTROLS):
             slope[i] = -0.0
@@ -407,11 +408,10 @@ cdef inline void run_block(
 
 
 cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape, and its last ones from the end of the worker's memory."""
+    """Copies a block's states from the tape."""
     cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps):
+    for n in range(job.steps + 1):
         record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
-    record(job.states + path * size + job.steps * STATES, worker.end, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -441,7 +441,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)
-    return worker.end - worker.work + padded(CARRIED * LANES) + padded(job.weights_size)
+    return worker.end - worker.work + padded(job.weights_size)
 
 
 cdef public long long sample(Job* job, long long thread) noexcept nogil:
@@ -455,13 +455,13 @@ cdef public long long sample(Job* job, long long thread) noexcept nogil:
 
 cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     """Waits for the other threads. False if the run has been stopped."""
-    cdef int spins = 0
+    cdef long long spins = 0
     if job.threads > 1:
         worker.meetings += 1
         arrive(job.signals + ARRIVED)
         while peek(job.signals + ARRIVED) < worker.meetings * job.threads and not peek(job.signals + STOP):
             spins += 1
-            if spins > 4000:
+            if spins > 400000:  # sleeping, unlike yielding, lets the system move a thread that shares a core
                 give_way()
     return not peek(job.signals + STOP)
 
@@ -505,9 +505,8 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
     cdef long long entry = job.iteration // job.history_every, due = (entry + 1) * job.history_every
     cdef double* sums = job.sums
     cdef double* total = sums
-    cdef double* own = worker.end + padded(CARRIED * LANES)
     if thread:
-        worker.weights = <double*>memcpy(own, job.weights, job.weights_size * sizeof(double))
+        worker.weights = <double*>memcpy(worker.end, job.weights, job.weights_size * sizeof(double))
 
     for iteration in range(job.iteration, job.last_iteration):
         sums[0] = 0.0

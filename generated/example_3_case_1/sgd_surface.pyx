@@ -32,12 +32,12 @@ cdef extern from *:
     #define peek(p) (*(volatile long long *)(p))
     #define give_way() SwitchToThread()
     #else
-    #include <sched.h>
+    #include <unistd.h>
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     #define arrive(p) __atomic_add_fetch(p, 1, __ATOMIC_ACQ_REL)
     #define peek(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
-    #define give_way() sched_yield()
+    #define give_way() usleep(50)
     #endif
     """
     ctypedef double* rows  # overlaps nothing else that the function writes
@@ -296,6 +296,7 @@ cdef struct Worker:
     double* weights
     double* work
     double* tape
+    double* adjoints
     double* noise
     long long noise_size  # of a block
     long long window  # blocks that the noise buffer holds
@@ -303,7 +304,7 @@ cdef struct Worker:
     long long last_drawn
     long long blocks  # in an iteration
     long long meetings
-    double* end
+    double* end  # its own copy of the weights follows
 
 
 cdef inline long long padded(long long size) noexcept nogil:
@@ -322,7 +323,8 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
-    worker.noise = worker.tape + padded((job.steps if job.backward else 1) * TAPE_ROWS * LANES)
+    worker.adjoints = worker.tape + padded((job.steps + 1 if job.backward else 2) * TAPE_ROWS * LANES)
+    worker.noise = worker.adjoints + padded(2 * ADJOINTS * LANES)
     worker.end = worker.noise + padded(worker.window * worker.noise_size)
     return worker
 
@@ -350,9 +352,9 @@ cdef inline void run_block(
     Job* job, Worker* worker, long long iteration, long long block, double* sums,
 ) noexcept nogil:
     """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
-    cdef double x[CARRIED * LANES]
-    cdef double y[ADJOINTS * LANES]
-    cdef double later[ADJOINTS * LANES]
+    cdef double* x = worker.tape
+    cdef double* y = worker.adjoints
+    cdef double* later = worker.adjoints + ADJOINTS * LANES
     cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
@@ -363,26 +365,25 @@ cdef inline void run_block(
     cdef double* noise = noise_for(job, worker, iteration, block)
     cdef double* tape
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
-    cdef Py_ssize_t tape_stride = TAPE_ROWS * LANES if job.backward else 0
+    cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
     cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
-
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
     if job.from_mesh:
         path = block % (job.mesh_stride // LANES) * LANES
         first = block // (job.mesh_stride // LANES) % steps
         # Early and late starts alternate, so that every share has the same work.
         first = first // 2 if first % 2 == 0 else steps - 1 - first // 2
         active = min(<long long>LANES, job.mesh_points - path)
-        for i in range(STATES):
-            memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
+        x += (first & keep) * TAPE_ROWS * LANES
+    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
+    for i in range(STATES if job.from_mesh else 0):
+        memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
 
     for n in range(first, steps):
-        tape = worker.tape + n * tape_stride
-        for i in range(CARRIED * LANES):
-            tape[i] = x[i]
+        tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
+        x = worker.tape + ((n + 1) & keep) * TAPE_ROWS * LANES
         forward(
             tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
             table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
@@ -397,16 +398,13 @@ cdef inline void run_block(
             cost[lane] += 0.0 * x[i * LANES + lane]
     sums[0] += lane_sum(cost, active)
     if job.states:
-        for i in range(CARRIED * LANES):
-            worker.end[i] = x[i]
         record_states(job, worker, path, active)
     if not job.backward:
         return
 
     for n in range(steps - 1, first - 1, -1):
-        tape = worker.tape + n * tape_stride
-        for i in range(ADJOINTS * LANES):
-            later[i] = y[i]
+        tape = worker.tape + n * TAPE_ROWS * LANES
+        y, later = later, y
         # A path from a mesh point gives the gradient at that point alone.
         backward(
             tape, noise + n * NORMALS * LANES, later, y, tape + CARRIED * LANES,
@@ -417,11 +415,10 @@ cdef inline void run_block(
 
 
 cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape, and its last ones from the end of the worker's memory."""
+    """Copies a block's states from the tape."""
     cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps):
+    for n in range(job.steps + 1):
         record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
-    record(job.states + path * size + job.steps * STATES, worker.end, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -451,7 +448,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)
-    return worker.end - worker.work + padded(CARRIED * LANES) + padded(job.weights_size)
+    return worker.end - worker.work + padded(job.weights_size)
 
 
 cdef public long long sample(Job* job, long long thread) noexcept nogil:
@@ -465,13 +462,13 @@ cdef public long long sample(Job* job, long long thread) noexcept nogil:
 
 cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     """Waits for the other threads. False if the run has been stopped."""
-    cdef int spins = 0
+    cdef long long spins = 0
     if job.threads > 1:
         worker.meetings += 1
         arrive(job.signals + ARRIVED)
         while peek(job.signals + ARRIVED) < worker.meetings * job.threads and not peek(job.signals + STOP):
             spins += 1
-            if spins > 4000:
+            if spins > 400000:  # sleeping, unlike yielding, lets the system move a thread that shares a core
                 give_way()
     return not peek(job.signals + STOP)
 
@@ -515,9 +512,8 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
     cdef long long entry = job.iteration // job.history_every, due = (entry + 1) * job.history_every
     cdef double* sums = job.sums
     cdef double* total = sums
-    cdef double* own = worker.end + padded(CARRIED * LANES)
     if thread:
-        worker.weights = <double*>memcpy(own, job.weights, job.weights_size * sizeof(double))
+        worker.weights = <double*>memcpy(worker.end, job.weights, job.weights_size * sizeof(double))
 
     for iteration in range(job.iteration, job.last_iteration):
         # Two sets of sums take turns, so that a fast thread does not overwrite what a slow one still reads.

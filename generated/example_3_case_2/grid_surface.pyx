@@ -34,12 +34,12 @@ cdef extern from *:
     #define peek(p) (*(volatile long long *)(p))
     #define give_way() SwitchToThread()
     #else
-    #include <sched.h>
+    #include <unistd.h>
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     #define arrive(p) __atomic_add_fetch(p, 1, __ATOMIC_ACQ_REL)
     #define peek(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
-    #define give_way() sched_yield()
+    #define give_way() usleep(50)
     #endif
     """
     ctypedef double* rows  # overlaps nothing else that the function writes
@@ -68,6 +68,7 @@ cdef enum:
     TAPE_ROWS = 1
     WORK_ROWS = 1
     FIELD_WIDTH = 2
+    CELLS = 1
     ON_SURFACE = 1
     ARRIVED = 0
     STOP = 16
@@ -335,6 +336,7 @@ cdef struct Worker:
     double* weights
     double* work
     double* tape
+    double* adjoints
     double* noise
     long long noise_size  # of a block
     long long window  # blocks that the noise buffer holds
@@ -342,7 +344,7 @@ cdef struct Worker:
     long long last_drawn
     long long blocks  # in an iteration
     long long meetings
-    double* end
+    double* end  # its own copy of the weights follows
 
 
 cdef inline long long padded(long long size) noexcept nogil:
@@ -361,7 +363,8 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
-    worker.noise = worker.tape + padded((job.steps if job.backward else 1) * TAPE_ROWS * LANES)
+    worker.adjoints = worker.tape + padded((job.steps + 1 if job.backward else 2) * TAPE_ROWS * LANES)
+    worker.noise = worker.adjoints + padded(2 * ADJOINTS * LANES)
     worker.end = worker.noise + padded(worker.window * worker.noise_size)
     return worker
 
@@ -394,9 +397,9 @@ cdef inline void run_block(
     Job* job, Worker* worker, long long iteration, long long block, double* sums,
 ) noexcept nogil:
     """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
-    cdef double x[CARRIED * LANES]
-    cdef double y[ADJOINTS * LANES]
-    cdef double later[ADJOINTS * LANES]
+    cdef double* x = worker.tape
+    cdef double* y = worker.adjoints
+    cdef double* later = worker.adjoints + ADJOINTS * LANES
     cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
@@ -407,26 +410,25 @@ cdef inline void run_block(
     cdef double* noise = noise_for(job, worker, iteration, block)
     cdef double* tape
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
-    cdef Py_ssize_t tape_stride = TAPE_ROWS * LANES if job.backward else 0
+    cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
     cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
-
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
     if job.from_mesh:
         path = block % (job.mesh_stride // LANES) * LANES
         first = block // (job.mesh_stride // LANES) % steps
         # Early and late starts alternate, so that every share has the same work.
         first = first // 2 if first % 2 == 0 else steps - 1 - first // 2
         active = min(<long long>LANES, job.mesh_points - path)
-        for i in range(STATES):
-            memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
+        x += (first & keep) * TAPE_ROWS * LANES
+    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
+    for i in range(STATES if job.from_mesh else 0):
+        memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
 
     for n in range(first, steps):
-        tape = worker.tape + n * tape_stride
-        for i in range(CARRIED * LANES):
-            tape[i] = x[i]
+        tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
+        x = worker.tape + ((n + 1) & keep) * TAPE_ROWS * LANES
         forward(
             tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
             table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
@@ -441,16 +443,13 @@ cdef inline void run_block(
             cost[lane] += 0.0 * x[i * LANES + lane]
     sums[0] += lane_sum(cost, active)
     if job.states:
-        for i in range(CARRIED * LANES):
-            worker.end[i] = x[i]
         record_states(job, worker, path, active)
     if not job.backward:
         return
 
     for n in range(steps - 1, first - 1, -1):
-        tape = worker.tape + n * tape_stride
-        for i in range(ADJOINTS * LANES):
-            later[i] = y[i]
+        tape = worker.tape + n * TAPE_ROWS * LANES
+        y, later = later, y
         # A path from a mesh point gives the gradient at that point alone.
         backward(
             tape, noise + n * NORMALS * LANES, later, y, tape + CARRIED * LANES,
@@ -461,11 +460,10 @@ cdef inline void run_block(
 
 
 cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape, and its last ones from the end of the worker's memory."""
+    """Copies a block's states from the tape."""
     cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps):
+    for n in range(job.steps + 1):
         record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
-    record(job.states + path * size + job.steps * STATES, worker.end, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -495,7 +493,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)
-    return worker.end - worker.work + padded(CARRIED * LANES) + padded(job.weights_size)
+    return worker.end - worker.work + padded(job.weights_size)
 
 
 cdef public long long sample(Job* job, long long thread) noexcept nogil:
@@ -509,13 +507,13 @@ cdef public long long sample(Job* job, long long thread) noexcept nogil:
 
 cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     """Waits for the other threads. False if the run has been stopped."""
-    cdef int spins = 0
+    cdef long long spins = 0
     if job.threads > 1:
         worker.meetings += 1
         arrive(job.signals + ARRIVED)
         while peek(job.signals + ARRIVED) < worker.meetings * job.threads and not peek(job.signals + STOP):
             spins += 1
-            if spins > 4000:
+            if spins > 400000:  # sleeping, unlike yielding, lets the system move a thread that shares a core
                 give_way()
     return not peek(job.signals + STOP)
 
@@ -559,9 +557,8 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
     cdef long long entry = job.iteration // job.history_every, due = (entry + 1) * job.history_every
     cdef double* sums = job.sums
     cdef double* total = sums
-    cdef double* own = worker.end + padded(CARRIED * LANES)
     if thread:
-        worker.weights = <double*>memcpy(own, job.weights, job.weights_size * sizeof(double))
+        worker.weights = <double*>memcpy(worker.end, job.weights, job.weights_size * sizeof(double))
 
     for iteration in range(job.iteration, job.last_iteration):
         # Two sets of sums take turns, so that a fast thread does not overwrite what a slow one still reads.
@@ -599,12 +596,24 @@ cdef inline void edge(rows x, rows out, rows table, rows weights, rows field, ro
         out[lane] = 2.0 * (table[10] * x0)
         out[1 * LANES + lane] = table[11]
 
-
-cdef inline void expect(
-    rows point, rows here, rows noise, rows mass, rows out,
+cdef inline void locate(
+    rows point, rows here, rows noise, rows mass, rows cells, rows out,
     rows table, rows weights, rows field, rows work, const double* constants, const int* indices,
 ) noexcept nogil:
-    """Adds samples of (3.21) to Y and Z at one mesh point. The lanes are the samples."""
+    """The mesh cell in which each sample from one mesh point arrives. The lanes are the samples."""
+    cdef Py_ssize_t lane
+    cdef double noise0, v1, v2
+    for lane in range(LANES):
+        noise0 = noise[lane]
+        v1 = table[1] * (-table[2] + (point[0] + table[5] * (table[6] * point[0] + table[7] * here[0]) + table[4] * noise0))
+        v2 = v1 if 0.0 < v1 else 0.0
+        cells[lane] = floor(table[3] if table[3] < v2 else v2)
+
+cdef inline void expect(
+    rows point, rows here, rows noise, rows mass, rows cells, rows out,
+    rows table, rows weights, rows field, rows work, const double* constants, const int* indices,
+) noexcept nogil:
+    """Adds those samples of (3.21) to Y and Z."""
     cdef Py_ssize_t lane
     cdef double noise0, v1, v2, v3, v4, v5, v6, mass0
     for lane in range(LANES):
@@ -619,6 +628,21 @@ cdef inline void expect(
         out[lane] += mass0 * (v6 + table[5] * (2.0 * (table[12] * v1) + table[13] * v6))
         out[1 * LANES + lane] += table[14] * noise0 * (mass0 * v6)
 
+cdef inline void expect_in_cell(
+    rows point, rows here, rows noise, rows mass, rows cells, rows out,
+    rows table, rows weights, rows field, rows work, const double* constants, const int* indices,
+) noexcept nogil:
+    """The same, for samples that all arrive in the first lane's cell."""
+    cdef Py_ssize_t lane
+    cdef double v0, noise0, v2, v3, mass0
+    for lane in range(LANES):
+        v0 = field[<int>(2.0 * cells[0])]
+        noise0 = noise[lane]
+        v2 = point[0] + table[5] * (table[6] * point[0] + table[7] * here[0]) + table[4] * noise0
+        v3 = v0 + (-v0 + field[<int>(2.0 * (1.0 + cells[0]))]) * (-cells[0] + table[1] * (-table[2] + v2))
+        mass0 = mass[lane]
+        out[lane] += mass0 * (v3 + table[5] * (2.0 * (table[12] * v2) + table[13] * v3))
+        out[1 * LANES + lane] += table[14] * noise0 * (mass0 * v3)
 
 cdef inline void slope(rows x, rows out, rows table, rows weights, rows field, rows work, const double* constants, const int* indices) noexcept nogil:
     """The gradient of a surface at its own points."""
@@ -656,28 +680,72 @@ cdef void over_mesh(Job* job, Worker* worker, long long thread, Py_ssize_t n, do
         first += job.threads * LANES
 
 
+cdef inline bint in_one_cell(const double* cells) noexcept nogil:
+    cdef Py_ssize_t i, lane
+    cdef long long others = 0
+    for i in range(CELLS):
+        for lane in range(LANES):
+            others += cells[i * LANES + lane] != cells[i * LANES]
+    return others == 0
+
+
+cdef void sort_roughly(rows out, rows normals, Py_ssize_t count) noexcept nogil:
+    """A counting sort, after which neighbouring samples mostly arrive in the same cell."""
+    cdef int starts[257]
+    cdef Py_ssize_t i, bucket
+    memset(starts, 0, sizeof(starts))
+    for i in range(count):
+        starts[<int>(normals[i] * 18.0 + 129.0)] += 1  # no normal exceeds 7
+    for i in range(256):
+        starts[i + 1] += starts[i]
+    for i in range(count):
+        bucket = <int>(normals[i] * 18.0 + 129.0) - 1
+        out[starts[bucket]] = normals[i]
+        starts[bucket] += 1
+
+
 cdef void step_back(Job* job, Worker* worker, long long thread, long long iteration, Py_ssize_t n) noexcept nogil:
     """Y and Z at time n, on this thread's mesh points. They all share the same samples."""
     cdef double point[STATES]
+    cdef double cells[CELLS * LANES + 1]
     cdef double out[FIELD_WIDTH * LANES]
     cdef Py_ssize_t i, p, block, blocks = (job.samples + LANES - 1) // LANES, size = blocks * NORMALS * LANES
     cdef double* weights = worker.weights + n * job.weights_stride
     cdef double* later = weights + job.weights_stride if n + 1 < job.steps else weights
     cdef double* field = job.field + n * job.field_stride
     cdef double* noise = job.nodes + (iteration * job.steps + n) * job.nodes_stride
+    cdef double* next_field = field + job.field_stride
+    cdef double* table = job.table + n * COLUMNS
+    cdef double* masses = job.masses
+    cdef double* work = worker.work
+    cdef const double* constants = job.constants
+    cdef const int* indices = job.indices
     if not job.nodes:
-        noise = job.drawn + thread * size
+        noise = job.drawn + 2 * thread * size
         draw_random(noise, mixed(job.seed, 0), (iteration * job.steps + n) * size, size)
+        if NORMALS == 1:
+            sort_roughly(noise + size, noise, job.samples)
+            noise += size
     for p in range(job.mesh_points * thread // job.threads, job.mesh_points * (thread + 1) // job.threads):
         for i in range(STATES):
             point[i] = job.mesh[i * job.mesh_stride + p]
         for i in range(FIELD_WIDTH * LANES):
             out[i] = 0.0
         for block in range(blocks):
-            expect(
-                point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, job.masses + block * LANES, out,
-                job.table + n * COLUMNS, later, field + job.field_stride, worker.work, job.constants, job.indices,
+            locate(
+                point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, masses + block * LANES, cells, out,
+                table, later, next_field, work, constants, indices,
             )
+            if in_one_cell(cells):
+                expect_in_cell(
+                    point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, masses + block * LANES, cells, out,
+                    table, later, next_field, work, constants, indices,
+                )
+            else:
+                expect(
+                    point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, masses + block * LANES, cells, out,
+                    table, later, next_field, work, constants, indices,
+                )
         for i in range(FIELD_WIDTH):
             field[p * FIELD_WIDTH + i] = lane_sum(out + i * LANES, LANES)
 

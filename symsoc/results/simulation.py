@@ -33,12 +33,11 @@ def simulate(
     driven: Driven, count: int, grid: TimeGrid, seed: int, duals: Duals | None, may_refine: bool
 ) -> Simulation:
     noise = Noise(stream(seed, SIMULATION), count)
-    for _ in range(_MOST_HALVINGS * may_refine + 1):
-        simulation = _run(driven, noise, grid, duals)
+    for level in range(_MOST_HALVINGS * may_refine + 1):
+        simulation = _run(driven, noise, grid.halved(level), duals)
         if np.all(np.isfinite(simulation.costs)):
             return simulation
-        grid = grid.halved()
-    raise divergence(*driven.paths(grid.halved(-1)), noise, "The simulation diverged", "Use more `steps`.")
+    raise divergence(*driven.paths(grid.halved(level)), noise, "The simulation diverged", "Use more `steps`.")
 
 
 def _run(driven: Driven, noise: Noise, grid: TimeGrid, duals: Duals | None) -> Simulation:

@@ -27,6 +27,7 @@ _WORTH_A_THREAD = 2e7
 _WORTH_A_WORKER = 1e8
 _BRIEF = 1e9
 _MOST_SHARES = 64
+_SMALL_TABLE = 4096  # numbers: such a table is kept for the next solve
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,14 @@ class Paths:
         self.means = np.zeros((steps + 1, 2 * len(system.means)))
         self.work_done = 0.0
         self.call = Call(kernel.library, source.uses_blas)
+
+        def table() -> Array:
+            return kernel.columns.table(steps + 1, law=law.data, **self._table_inputs(kernel), **inputs)
+
+        keep = law.plain and not inputs and len(law.data) == 1 and steps * (1 + len(source.columns)) < _SMALL_TABLE
         self.call.set(
             steps=steps,
-            table=kernel.columns.table(steps + 1, law=law.data, **self._table_inputs(kernel), **inputs),
+            table=instance.remember((kernel, grid.times.tobytes()), table) if keep else table(),
             constants=source.constants,
             indices=source.indices,
             quantiles=instance.quantiles if source.draws else None,
@@ -145,10 +151,10 @@ class Paths:
         else:
             self.run("sample", work)
         groups = max(self.call.job.replicates, 1)
-        with np.errstate(all="ignore"):
-            if groups < len(sums):
+        if groups < len(sums):
+            with np.errstate(all="ignore"):
                 sums = sums.reshape(groups, -1, sums.shape[1]).sum(axis=1)
-            sums = sums * (groups / noise.paths)
+        sums = sums * (groups / noise.paths)
         end = 1 + weights.size
         means = sums[:, end : end + self.means.size].reshape(groups, *self.means.shape)
         return Sums(sums[:, 0], sums[:, 1:end].reshape(groups, *weights.shape), means)

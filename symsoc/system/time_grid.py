@@ -40,7 +40,11 @@ class TimeGrid:
         return (len(self.base) - 1) << self.halvings
 
     def halved(self, times: int = 1) -> "TimeGrid":
-        return TimeGrid(self.base, self.breaks, self.halvings + times)
+        return self._finer.halved(times - 1) if times else self
+
+    @cached_property
+    def _finer(self) -> "TimeGrid":
+        return TimeGrid(self.base, self.breaks, self.halvings + 1)
 
     @cached_property
     def times(self) -> Array:

@@ -26,7 +26,7 @@ def explore(fitter: Fitter) -> tuple[Fit, float]:
                 rungs.follow(best.trial, best.weights)
                 best = fitter.solve(0, 1, best, most)
             rungs.follow(best.trial, best.weights)
-            cost, doubt = best.point.cost, 3 * float(np.std(best.trial.objective.replicate_values(best.point)))
+            cost, doubt = best.point.cost, float(np.ptp(best.trial.objective.replicate_values(best.point)))
             gain = max(abs(idle_cost - cost), 1e-3 * abs(cost), 1e-3 * best.energy)
             if abs(fitter.on_finer_grid(best, 0, 1).cost - cost) <= 0.2 * gain + doubt or not rungs.refine():
                 return best, idle_cost

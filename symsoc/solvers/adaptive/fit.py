@@ -1,6 +1,7 @@
 """One rung of the ladder: the best control of one family, on one grid and one fixed sample."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -51,7 +52,7 @@ class Fit:
         self._steps = self.curvature.steps(trial)
         self._mass = trial.mass[:, None] / trial.grid.times[-1]
         self.least_size = 1e-9 * self.curvature.units.max() or 1e-300
-        self._charged = 0.0
+        self._charged = trial.paths.work_done
         self.point = self._smoothed(weights, self.point)
         curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
         self.optimiser = QuasiNewton(self.newton, trial.project, self.norm, self.size, curved)
@@ -65,7 +66,7 @@ class Fit:
 
     def norm(self, change: Array) -> float:
         """The root mean square of the change in the control, along the paths."""
-        return float(np.sqrt(abs(np.vdot(change * self._mass, self.metric.apply(change)))))
+        return math.sqrt(abs(np.vdot(change * self._mass, self.metric.apply(change))))
 
     def size(self, weights: Array) -> float:
         return max(self.norm(weights), self.least_size)

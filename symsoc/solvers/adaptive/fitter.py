@@ -43,7 +43,10 @@ class Fitter:
     def solve(self, level: int, detail: int, start: Fit, most: int = MOST_ITERATIONS) -> Fit:
         trial = self.rungs.trial(level, detail, start.duals)
         weights = trial.revived(_carried(start.controller, trial), self.rungs.spread)
-        return self.finish(self.begin(trial, weights), most)
+        fit = self.begin(trial, weights)
+        if trial.family.law.plain and not trial.objective.constraints:
+            fit.optimiser.inherit(start.optimiser, len(start.weights), weights.shape)
+        return self.finish(fit, most)
 
     def on_finer_grid(self, fit: Fit, level: int, detail: int) -> Point:
         finer = self.rungs.trial(level + 1, detail, fit.duals)

@@ -13,6 +13,7 @@ from symsoc.arrays import Array
 from symsoc.runtime.lagrangian import Point
 
 _MEMORY = 40
+_UPPER = np.triu(np.ones((_MEMORY, _MEMORY)))
 
 
 class Unbounded(Exception):
@@ -52,7 +53,7 @@ class QuasiNewton:
         most: int,
         report: Callable[[Array, Point, float], None] | None = None,
     ) -> Minimum:
-        first_size = 0.0
+        first_size, size = 0.0, self.size(x)
         recent: list[float] = []
         slope, plain, free = self._residual(x, point.gradient)
         for iteration in range(most + 1):
@@ -60,7 +61,6 @@ class QuasiNewton:
                 x, point = self.hop(function, x, point)
                 slope, plain, free = self._residual(x, point.gradient)
             direction = -self.inverse(slope, free) if self.pairs else plain
-            size = self.size(x)
             # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.
             remaining = max(self.norm(direction), self.norm(plain)) / size
             stalled = len(recent) >= 12 and sum(recent[-12:]) < accuracy / 30
@@ -75,9 +75,10 @@ class QuasiNewton:
             step, earlier, (x, point) = found[0] - x, slope, found
             slope, plain, free = self._residual(x, point.gradient)
             self._learn(step, slope - earlier)
-            recent.append(self.norm(step) / self.size(x))
-            first_size = first_size or self.norm(x)
-            if self.norm(x) > 1e24 * first_size > 0 or point.value < -1e150:
+            size = self.size(x)
+            recent.append(self.norm(step) / size)
+            first_size = first_size or size
+            if size > 1e24 * first_size or point.value < -1e150:
                 raise Unbounded(x)
             if report:
                 report(x, point, recent[-1])
@@ -94,6 +95,13 @@ class QuasiNewton:
             return (x - allowed) / self.newton(np.ones_like(x)), allowed - x, None
         free = (allowed != x) | (allowed == wanted)
         return gradient, allowed - x, None if free.all() else free
+
+    def inherit(self, other: "QuasiNewton", rows: int, shape: tuple[int, ...]) -> None:
+        """Takes over the curvature that was learnt on the same steps, or on steps twice as long."""
+        if shape[0] in (rows, 2 * rows):
+            factor = shape[0] // rows
+            split = np.arange(rows * shape[1]).reshape(rows, -1).repeat(factor, axis=0).ravel()
+            self.pairs = [(step[split], change[split] / factor, ratio) for step, change, ratio in other.pairs]
 
     def free_weights(self, x: Array, gradient: Array) -> Array | None:
         return self._residual(x, gradient)[2]
@@ -116,7 +124,7 @@ class QuasiNewton:
             steps, changes = steps[useful], changes[useful]
         scale = max(*(pair[2] for pair in self.pairs[-4:]), least_scale)
         products = steps @ changes.T
-        triangle = np.linalg.inv(np.triu(products))
+        triangle = np.linalg.inv(products * _UPPER[: len(steps), : len(steps)])
         alpha = triangle @ (steps @ slope.ravel())
         rest = scale * self.newton(slope - (alpha @ changes).reshape(slope.shape))
         return rest + ((products.diagonal() * alpha - changes @ rest.ravel()) @ triangle @ steps).reshape(slope.shape)

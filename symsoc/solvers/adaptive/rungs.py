@@ -1,5 +1,6 @@
 """Making trials at each level of refinement, and finding a grid on which the paths are stable."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -18,6 +19,7 @@ from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 
 FEWEST_STEPS = 8
+_KEPT_STEPS = 64  # up to here, binding a kernel to a grid costs more than running it, so it is done once
 MOST_STIFF_STEPS = 1 << 16
 
 
@@ -26,9 +28,11 @@ class Rungs:
         self.request, self._kernel = request, kernel
         instance = request.instance
         steps = request.steps or instance.remember("steps", lambda: resolving_steps(instance, FEWEST_STEPS))
-        self.grid = TimeGrid.over(instance.horizon, steps, instance.breaks, exactly=bool(request.steps))
-        knots = min(steps // 2, 8) if request.steps else steps // 4
-        self._knots = TimeGrid.over(instance.horizon, max(knots, 1), instance.breaks)
+        knots = max(min(steps // 2, 8) if request.steps else steps // 4, 1)
+        span = functools.partial(TimeGrid.over, instance.horizon, jumps=instance.breaks)
+        self.grid = span(steps, exactly=True) if request.steps else instance.remember("grid", lambda: span(steps))
+        self._knots = span(knots) if request.policy.feedback else self.grid
+        self._paths: dict[int, Paths] = {}
         self.spread = resting_spread(instance)
         # Compiling, and the first use of SciPy, happen now: outside any time limit.
         first = kernel(request, request.family(self.spread, 0).law)
@@ -39,8 +43,12 @@ class Rungs:
         request = self.request
         spread = spread or self.spread
         family = request.family(spread, detail)
-        kernel = self._kernel(request, family.law)
-        paths = Paths(kernel, request.instance, self.grid.halved(level), family.law, request.resources)
+        grid = self.grid.halved(level)
+        paths = self._paths.get(grid.halvings)
+        if paths is None:
+            paths = Paths(self._kernel(request, family.law), request.instance, grid, family.law, request.resources)
+            if family.law.plain and grid.steps <= _KEPT_STEPS and not paths.means.size:
+                self._paths[grid.halvings] = paths
         if spread.baseline is not None:
             paths.use_baseline(spread.times, spread.baseline)
         return Trial(family, paths, self._knot_times(level) if request.policy.feedback else None, duals)
