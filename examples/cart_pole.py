@@ -32,6 +32,7 @@ calm = symsoc.Problem(
 )
 plan = symsoc.solve(calm, symsoc.Adaptive(tolerance=1e-2))
 print(plan)
+print(f"Height at the end: {-sp.cos(plan.simulate(1).states[0, -1, 1]):.2f} pole lengths")
 
 gusty = calm.replace(diffusion=[[0], [0], [0], [0.5]])
 print(f"That plan in gusts: {symsoc.evaluate(gusty, plan)}")

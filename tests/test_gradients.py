@@ -51,7 +51,7 @@ def test_the_gradient_with_nested_means_and_constraints():
     spec = GENERAL | {
         "running_cost": u**2 + v**2 + sp.sin(x * Mean(y * u)),
         "terminal_cost": sp.sqrt(1 + Mean((x - Mean(x * Mean(y))) ** 2)),
-        "constraints": [Mean(x**2) <= t / 10, Mean(x * u) + Mean(y) ** 2 <= -1],
+        "constraints": [Mean(x**2) <= 0.17 - t / 5, Mean(x * u) + Mean(y) ** 2 <= -1],
         "terminal_constraints": [sp.Eq(Mean(x) * Mean(y), 1)],
     }
     trial, weights = trial_of(symsoc.Problem(**spec), OpenLoop(), 5)

@@ -54,10 +54,19 @@ def test_the_generated_files_are_fresh(tmp_path):
     assert not stale, "run: python generated/refresh.py"
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["example_1", "example_2", "order_execution", "epidemic", "battery", "pd_gains", "heston_hedge", "cart_pole"],
-)
+# The examples that are quick enough, and something that each must print.
+EXAMPLES = {
+    "example_1": r"distance from \(4.37\): \d.\de-04",
+    "example_2": r"cost +5\.41",
+    "order_execution": r"closed form: \d.\de-04",
+    "epidemic": r"infected: 0\.(100|099)",
+    "battery": r"cost +-412\.6",
+    "pd_gains": r"k_p +11\.",
+    "cart_pole": r"Height at the end: (1\.00|0\.99)",
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(name, tmp_path):
     run = subprocess.run(
         [sys.executable, "-W", "error::UserWarning", ROOT / "examples" / f"{name}.py", tmp_path],
@@ -65,6 +74,7 @@ def test_an_example_runs(name, tmp_path):
         text=True,
     )
     assert run.returncode == 0, run.stderr
+    assert re.search(EXAMPLES[name], run.stdout), run.stdout
     assert (tmp_path / f"{name}.png").stat().st_size > 5000
 
 

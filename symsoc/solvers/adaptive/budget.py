@@ -10,7 +10,7 @@ class OutOfBudget(Exception):
 
 class Budget:
     # What a call costs in Python, in operations of a kernel.
-    CALL = 3e6
+    CALL = 8e6
 
     def __init__(self, work: float, seconds: float | None) -> None:
         """With a time limit, that is the only limit."""
