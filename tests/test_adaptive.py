@@ -183,3 +183,47 @@ def test_a_tiny_time_limit_still_returns_a_control():
         solution = symsoc.solve(problem(), Adaptive(time_limit=1e-9))
     assert "time limit" in str(caught[0].message)
     assert solution.converged is False and np.isfinite(solution.cost)
+
+
+@pytest.mark.parametrize("horizon", [8, 12])
+def test_unstable_dynamics(horizon):
+    solution = symsoc.solve(problem(horizon=horizon, drift=[x + u], diffusion=None, running_cost=x**2 + u**2))
+    assert solution.cost == pytest.approx(1 + np.sqrt(2), rel=2e-3)
+    assert solution.check_riccati() < solution.control_error
+
+
+def test_dynamics_too_unstable_for_an_open_loop_are_not_called_solved():
+    with pytest.warns(symsoc.ConvergenceWarning):
+        symsoc.solve(
+            problem(horizon=30, drift=[x + u], diffusion=None, running_cost=x**2 + u**2), Adaptive(time_limit=1)
+        )
+
+
+@pytest.mark.parametrize(
+    ("changes", "exact"),
+    [
+        ({"drift": [-u], "running_cost": -sp.log(u), "terminal_constraints": [x >= 0]}, 1),
+        ({"drift": [-u], "running_cost": -sp.sqrt(u), "constraints": [x >= 0], "bounds": {u: (0, None)}}, 1),
+        ({"initial": [0], "drift": [u**2], "running_cost": -t * u, "terminal_constraints": [x <= 1]}, sp.sqrt(3) * t),
+        (
+            {
+                "drift": [u / 10],
+                "diffusion": [[u / 5]],
+                "running_cost": 0,
+                "terminal_cost": -x,
+                "terminal_constraints": [Mean(x**2) - Mean(x) ** 2 <= 0.04],
+            },
+            1,
+        ),
+    ],
+    ids=["cake", "cake along the way", "energy budget", "variance budget"],
+)
+def test_a_cost_that_only_its_constraint_bounds(changes, exact):
+    assert symsoc.solve(problem(**{"diffusion": None} | changes)).error(exact) < 2e-3
+
+
+def test_a_singular_arc_has_a_true_bound():
+    with pytest.warns(symsoc.ConvergenceWarning):
+        stated = problem(horizon=2, diffusion=None, running_cost=x**2, bounds={u: (-1, 1)})
+        solution = symsoc.solve(stated, Adaptive(time_limit=2))
+    assert solution.error(sp.Heaviside(t - 1) - 1) < solution.control_error

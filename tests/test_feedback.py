@@ -5,7 +5,7 @@ import sympy as sp
 import symsoc
 from benchmarks import cases, judge
 from symsoc import SGD, Adaptive, Affine, Ansatz, Mean, Neural, Surface
-from tests.support import a, problem, t, u, x
+from tests.support import a, problem, t, u, x, y
 
 BEST = np.tanh(1) / 2 + np.log(np.cosh(1)) / 8  # of `problem()`, by feedback
 
@@ -77,3 +77,25 @@ def test_a_state_that_feedback_makes_noisy_needs_a_mean():
     stated = symsoc.Problem(**cases.liquidation().spec | {"terminal_constraints": [sp.Eq(sp.Symbol("q"), 0)]})
     with pytest.raises(symsoc.ProblemError, match="through the feedback"):
         symsoc.solve(stated, policy=Affine())
+
+
+UNSTABLE = {"horizon": 20, "drift": [x + u], "diffusion": [[0.1]]}
+UPRIGHT = {"horizon": 5, "states": [x, y], "initial": [0.1, 0], "drift": [y, 20 * x + u], "diffusion": [[0], [0.1]]}
+
+
+@pytest.mark.parametrize(
+    ("changes", "policy"),
+    [(UNSTABLE, Affine()), (UNSTABLE, Surface()), (UNSTABLE, Ansatz(a * x, {a: 0})), (UPRIGHT, Affine())],
+    ids=["Affine", "Surface", "Ansatz", "inverted pendulum"],
+)
+def test_feedback_tames_unstable_dynamics_with_no_guess(changes, policy):
+    stated = problem(**changes, running_cost=x**2 + u**2)
+    solution = symsoc.solve(stated, Adaptive(3e-3), policy=policy)
+    assert solution.cost == pytest.approx(symsoc.solve(stated, symsoc.Riccati()).cost, rel=0.01)
+    assert isinstance(policy, Ansatz) or solution.check_riccati() < solution.control_error
+
+
+def test_a_network_tames_unstable_dynamics_with_no_guess():
+    stated = problem(**UNSTABLE | {"horizon": 10}, running_cost=x**2 + u**2)
+    solution = symsoc.solve(stated, Adaptive(3e-2), policy=Neural((7,)))
+    assert solution.cost == pytest.approx(symsoc.solve(stated, symsoc.Riccati()).cost, rel=0.05)

@@ -94,6 +94,8 @@ class _Perceptron(Family):
         hidden[0][:, 0] = rng.normal(size=len(hidden[0])) / 2  # time matters, however many states there are
         # The affine part and the last layer imitate the control by least squares; a constant is met exactly.
         times, states = self.spread.samples
+        times, states = (part.repeat(1 + 512 // len(times), axis=0) for part in (times, states))
+        states = states + rng.normal(size=states.shape) * self.spread.width / 4  # for slopes across the paths too
         wanted = control(times, states)
         direct[:, -1] = wanted.mean(axis=0)
         if np.any(wanted != wanted[0]):
@@ -102,7 +104,8 @@ class _Perceptron(Family):
                 features = features @ matrix[:, :-1].T + matrix[:, -1]
                 features /= np.sqrt(1 + features**2)
             both = np.hstack([inputs, features, np.ones((len(times), 1))])
-            ridge = 1e-4 * len(times) * np.eye(both.shape[1])
+            # The affine part is preferred, since it keeps its slope beyond the samples.
+            ridge = len(times) * np.diag([1e-9] * inputs.shape[1] + [1e-4] * features.shape[1] + [1e-9])
             found = np.linalg.solve(both.T @ both + ridge, both.T @ (wanted - direct[:, -1])).T
             direct[:, :-1], last[:] = np.split(found, [inputs.shape[1]], axis=1)
         else:

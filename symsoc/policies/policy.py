@@ -46,6 +46,12 @@ class Spread:
         width, size = self.states.std(axis=(0, 1)), np.abs(self.centre)
         return np.where(width > 1e-9 * size, width, np.where(size > 0, size, 1))
 
+    def resembles(self, other: "Spread") -> bool:
+        """Whether norms and meshes that were made for the other's paths also serve for these."""
+        with np.errstate(all="ignore"):
+            near = np.abs(self.centre - other.centre) <= self.width + 1e-3 * np.abs(self.centre)
+            return bool(np.all(near & (other.width < 2 * self.width) & (self.width < 2 * other.width)))
+
     def near(self, knots: Array) -> Iterator[Array]:
         """For each knot, the states from halfway to the knot before to halfway to the next."""
         edges = np.concatenate([knots[:1], (knots[1:] + knots[:-1]) / 2, knots[-1:]])

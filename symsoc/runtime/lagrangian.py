@@ -4,6 +4,8 @@ A Mean couples the paths. So a forward pass measures the means, and each then ge
 whole objective with respect to it. Given means and prices, paths are independent again and the adjoint is exact.
 """
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,11 +56,11 @@ class Lagrangian:
         self.multipliers = np.zeros(shape) if duals is None else duals.on(grid.times)
         self.penalties = np.zeros(shape[1]) if duals is None else duals.penalties.copy()
         self.shares = self._no_excess = np.zeros(shape)
+        self.equality = np.array([c.equality for c in self.constraints], bool)
         if not self.count:
             return
         self.means, self.prices = paths.means[:, : self.count], paths.means[:, self.count :]
         self._depth, self._cost_has_means, self._slopes, self._where = system.remember("means", lambda: _layout(system))
-        self.equality = np.array([c.equality for c in self.constraints], bool)
         terminal = np.array([c.site == "terminal" for c in self.constraints], bool)
         # A path constraint's multiplier is a density over time.
         self.shares = np.vstack([np.outer(grid.lengths / grid.times[-1], ~terminal), terminal])
@@ -83,6 +85,18 @@ class Lagrangian:
         sums = self.paths.sample(rows, noise, backward)
         cost = float(_average(sums.cost))
         return Point(cost + penalty, _average(sums.gradient), cost, sums, excess)
+
+    @contextlib.contextmanager
+    def unpenalised(self) -> Iterator[None]:
+        penalties, self.penalties = self.penalties, 0 * self.penalties
+        try:
+            yield
+        finally:
+            self.penalties = penalties
+
+    def violations(self, excess: Array) -> Array:
+        """By how much each constraint is broken at each time; negative where an inequality has room."""
+        return np.where(self.equality, np.abs(excess), excess)
 
     def follow(self, sums: Sums, pace: float, ascent: float) -> Array:
         """For stochastic descent: moves means, multipliers and prices after an earlier batch. Returns the excess.

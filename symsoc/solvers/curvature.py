@@ -9,15 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.graph import nodes as g
+from symsoc.graph.adjoint import gradient, pull_back
 from symsoc.runtime.lagrangian import Point
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.trial import Trial
+from symsoc.system.system import System
 
 
 @dataclass(frozen=True)
 class Curvature:
     values: Array  # for each weight, per unit of time
     units: Array  # for each group: a change that is large for this problem; 0 if the group has no effect
+    overrated: Array | None = None  # by what factor `values` exceeds the truth, where a control enters linearly
 
     def steps(self, trial: Trial) -> Array:
         """The factor on each weight's gradient that makes a Newton step."""
@@ -30,7 +34,7 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
     values, units = np.zeros(weights.shape), np.zeros(family.groups.max() + 1)
     signs = 1.0 - 2 * (np.arange(len(weights)) % 2)[:, None]
     spans = _spans(trial, len(units))
-    offsets = family.offsets
+    offsets, ceilings, overrated = family.offsets, _ceilings(trial, weights), np.ones(weights.shape)
     with np.errstate(all="ignore"):
         for group in np.unique(family.groups[offsets]):
             members = family.groups == group
@@ -48,11 +52,14 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
             found[~np.isfinite(found)] = 0
             found = np.maximum(found, found.mean(axis=0) / 2) if pointwise else found  # each comes from few paths
             found[1:-1] = np.maximum(found[1:-1], (found[2:] + found[:-2]) / 8)
+            found = found if ceilings is None or group >= ceilings.shape[1] else np.minimum(found, ceilings[:, [group]])
             # Where the control enters linearly, a Newton step should cross its range, or go well beyond its size.
             reach = 10 * spans[group] if np.isfinite(spans[group]) else 1e6 * max(size, np.abs(change).max())
             typical = found.sum() / found.size
             floor = max(1e-4 * typical, np.nan_to_num(slope.max() / reach) if typical * reach < slope.max() else 0)
             values[:, members] = np.maximum(found, floor)
+            if floor > typical:
+                overrated[:, members] = np.clip(floor / found, 1, 1e12)
             if floor:
                 typical = max(typical, floor)
                 unit = (
@@ -69,7 +76,32 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
         # The projection is Euclidean, so controls that a constraint couples must share their step size.
         shaped = values.reshape(len(values), -1, len(units))
         shaped[:] = shaped.max(axis=2, keepdims=True)
-    return Curvature(values, units)
+    return Curvature(values, units, overrated if overrated.max() > 1 else None)
+
+
+def _ceilings(trial: Trial, weights: Array) -> Array | None:
+    """The most that each control's curvature can be, from the running cost's own, at each of the trial's times.
+
+    Unstable dynamics amplify even an alternating change, and the measurement would then be too high by any factor.
+    """
+    instance = trial.paths.instance
+    system = instance.system
+    if system.control_scales_noise or not trial.family.groups_are_controls:
+        return None
+    bends, exact = system.remember("bends", lambda: _bends(system))
+    if not trial.family.law.plain and g.inputs_of(bends, "u"):
+        return None
+    u = weights.T if trial.family.law.plain else None
+    table = instance.values.table(bends, trial.times, x=instance.typical_start, u=u, means=np.ones(len(system.means)))
+    return np.where(table > 0, table * (4 if exact else 1e3), np.inf)
+
+
+def _bends(system: System) -> tuple[list[g.Node], bool]:
+    """The diagonal of f_uu, and whether that is all of H_uu."""
+    slopes = gradient(system.running_cost, system.u)
+    bends = [gradient(slope, [u])[0] for slope, u in zip(slopes, system.u, strict=True)]
+    pushes = pull_back(zip(system.drift, g.variables("y", len(system.x)), strict=True), system.u).inputs
+    return bends, not (g.inputs_of(pushes, "u") or g.inputs_of(bends, "x") or system.means)
 
 
 def _spans(trial: Trial, groups: int) -> Array:

@@ -17,14 +17,21 @@ def compliances(trial: Trial, weights: Array, noise: Noise, newton: Callable[[Ar
     objective.multipliers[:], objective.penalties[:] = 0, 0
     base = trial(weights, noise).gradient
     found = np.zeros(len(objective.constraints))
+
+    def slope_of(j: int, multiplier: float) -> Array:
+        objective.multipliers[:, j] = multiplier
+        slope = (trial(weights, noise).gradient - base) / multiplier
+        objective.multipliers[:, j] = 0
+        return slope
+
     for j in range(len(found)):
         for multiplier in (1.0, 1e9, 1e18):  # until the constraint's gradient stands out of the cost's rounding
-            objective.multipliers[:, j] = multiplier
-            slope = trial(weights, noise).gradient - base
-            if np.abs(slope).max() > 1e-9 * np.abs(base).max():
+            slope = slope_of(j, multiplier)
+            if multiplier * np.abs(slope).max() > 1e-9 * np.abs(base).max():
                 break
-        objective.multipliers[:, j] = 0
-        found[j] = np.vdot(slope, newton(slope)) / multiplier**2
+        # The constraint's own rounding, as in a variance that is still zero, is not proportional to the multiplier.
+        if multiplier == 1 or np.abs(slope_of(j, np.pi * multiplier) - slope).max() < 1e-3 * np.abs(slope).max():
+            found[j] = np.vdot(slope, newton(slope))
     objective.multipliers[:], objective.penalties[:] = kept
     return np.nan_to_num(found)
 
@@ -46,6 +53,6 @@ def worst_violation(trial: Trial, weights: Array, noise: Noise) -> tuple[float, 
     if not objective.constraints:
         return 0.0, None
     excess = trial(weights, noise, backward=False).excess
-    violations = np.where(objective.equality, np.abs(excess), excess).max(axis=0)
+    violations = objective.violations(excess).max(axis=0)
     relative = violations / (np.maximum(covered_ranges(objective, excess), violations) + 1e-300)
     return float(relative.max()), objective.constraints[relative.argmax()].relation

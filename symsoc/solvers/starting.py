@@ -11,6 +11,7 @@ from symsoc.graph.adjoint import gradient
 from symsoc.policies.policy import Control, Spread
 from symsoc.runtime.noise import PILOT, Noise, stream
 from symsoc.solvers.solver import Request
+from symsoc.solvers.stabiliser import Stabiliser, find_stabiliser
 from symsoc.solvers.trial import Trial
 from symsoc.system.instance import Instance
 
@@ -67,6 +68,13 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     )
 
 
+def stabiliser(request: Request) -> Stabiliser | None:
+    instance = request.instance
+    if not request.policy.feedback or request.guess is not None:
+        return None
+    return instance.remember("stabiliser", lambda: find_stabiliser(instance, idle_control(instance)))
+
+
 def pilot_noise(request: Request, steps: int) -> Noise:
     """Enough paths to show where they go, in little memory."""
     instance = request.instance
@@ -87,15 +95,25 @@ def first_weights(request: Request, trial: Trial) -> Array:
         return trial.project(np.ascontiguousarray(rows, float))
 
     weights = weights_for(1)
-    if request.guess is None and instance.remember("idle", lambda: _find_idle(instance))[1]:
-        # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls.
-        noise = Noise(stream(request.seed, PILOT), 256 if instance.model.is_random else 1)
-        cost = trial(weights, noise, backward=False).cost
+    if request.guess is not None:
+        return weights
+    noise = Noise(stream(request.seed, PILOT), 256 if instance.model.is_random else 1)
+    if tame := stabiliser(request):
+        tamed = trial.project(np.ascontiguousarray(family.fit(tame.control, trial.times), float))
+        idle_cost, tamed_cost = (trial(w, noise, backward=False).cost for w in (weights, tamed))
+        if np.isfinite(tamed_cost) and not idle_cost < tamed_cost + 3 * abs(tamed_cost):
+            return tamed
+    if instance.remember("idle", lambda: _find_idle(instance))[1]:
+        # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls, and
+        # while no constraint suffers.
+        point, violations = trial(weights, noise, backward=False), trial.objective.violations
         for power in range(1, 60):
             further = weights_for(2.0**power)
-            if not (later := trial(further, noise, backward=False).cost) < cost:
+            later = trial(further, noise, backward=False)
+            breaks = np.any(violations(later.excess).max(axis=0) > violations(point.excess).max(axis=0).clip(0))
+            if breaks or not later.cost < point.cost:
                 break
-            weights, cost = further, later
+            weights, point = further, later
     return weights
 
 

@@ -13,6 +13,7 @@ MOST_FAILURES = 3  # each on a finer grid, before a cost counts as unbounded or 
 # A feedback starts from the best open-loop control. It then changes where its own paths go, so at first it looks
 # again after this many iterations.
 _FIRST_ITERATIONS = (3, 10, 40)
+MOST_LOOKS = 30
 
 
 def explore(fitter: Fitter) -> tuple[Fit, float]:
@@ -26,8 +27,13 @@ def explore(fitter: Fitter) -> tuple[Fit, float]:
                 rungs.follow(best.trial, best.weights)
                 best = fitter.solve(0, 1, best, most)
             rungs.follow(best.trial, best.weights)
+            for _ in range(MOST_LOOKS * fitter.request.policy.feedback):
+                if rungs.spread.resembles(best.spread):
+                    break
+                best = fitter.solve(0, 1, best, _FIRST_ITERATIONS[1])
+                rungs.follow(best.trial, best.weights)
             cost, doubt = best.point.cost, float(np.ptp(best.trial.objective.replicate_values(best.point)))
-            gain = max(abs(idle_cost - cost), 1e-3 * abs(cost), 1e-3 * best.energy)
+            gain = max(min(abs(idle_cost - cost), 10 * (abs(cost) + best.energy)), 1e-3 * (abs(cost) + best.energy))
             if abs(fitter.on_finer_grid(best, 0, 1).cost - cost) <= 0.2 * gain + doubt or not rungs.refine():
                 return best, idle_cost
         except Breakdown as breakdown:

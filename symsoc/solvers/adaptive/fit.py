@@ -39,6 +39,7 @@ class Fit:
     ) -> None:
         """`rigid`: only add functions of time to the control."""
         self.trial, self.weights, self.noise, self.spread, self.budget = trial, weights, noise, spread, budget
+        self.first_value = np.inf
         self.remaining, self.latest = np.inf, weights  # `latest` follows the iterations, for an early end
         self.duals: Duals = trial.objective.duals
         self.point = trial(weights, noise)
@@ -48,7 +49,9 @@ class Fit:
         self.metric = trial.family.metric(trial.times, weights)
         self._rigid = Rigid(trial.family) if rigid else None
         self._scatter = float(np.std(self.point.sums.cost))
-        self.curvature = measure_curvature(trial, weights, noise, self.point)
+        with trial.objective.unpenalised():
+            self.curvature = measure_curvature(trial, weights, noise, self.point)
+        self.guard: Callable[[Point], Point] = lambda point: point
         self._steps = self.curvature.steps(trial)
         self._mass = trial.mass[:, None] / trial.grid.times[-1]
         self.least_size = 1e-9 * self.curvature.units.max() or 1e-300
@@ -56,6 +59,7 @@ class Fit:
         self.point = self._smoothed(weights, self.point)
         curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
         self.optimiser = QuasiNewton(self.newton, trial.project, self.norm, self.size, curved)
+        self.optimiser.overrated = None if curved else self.curvature.overrated
         if kinks := Kinks.of(trial, weights, self.curvature.units.max()):
             self.optimiser.project, self.optimiser.hop = kinks.project, kinks.hop
             self.weights = kinks.project(weights)
@@ -94,7 +98,7 @@ class Fit:
             allowed = 10 * self._scatter + abs(point.value - self.point.value) / 2 + 1e-2 * self.energy
             if not np.std(values) <= allowed:
                 return point._replace(value=np.inf)
-        return point
+        return self.guard(point)
 
     @cached_property
     def controller(self) -> Controller:
@@ -104,6 +108,8 @@ class Fit:
     def solve(
         self, accuracy: float, feasibility: float, most: int, report: Callable[[Array, Point, float], None]
     ) -> "Fit":
+        self.first_value = self.point.value
+
         def minimise() -> Minimum:
             return self.optimiser.minimise(self.evaluate, self.weights, self.point, accuracy, most, report)
 
@@ -125,7 +131,7 @@ class Fit:
 
     def _infeasible(self, j: int, violation: float) -> Breakdown:
         objective = self.trial.objective
-        row = int(np.argmax(np.abs(self.point.excess[:, j]) if objective.equality[j] else self.point.excess[:, j]))
+        row = int(np.argmax(objective.violations(self.point.excess)[:, j]))
         time = self.trial.grid.times[min(row + 1, self.trial.grid.steps)]
         message = (
             f"The constraints cannot be met: {objective.constraints[j].relation} is still off by {violation:.3g} at "
@@ -216,5 +222,4 @@ class Fit:
 
     def violation(self, point: Point) -> float:
         """The worst violation of a constraint at a point of any grid, relative to its range."""
-        excess = np.where(self.trial.objective.equality, np.abs(point.excess), point.excess)
-        return float(np.max(excess / self.ranges, initial=0))
+        return float(np.max(self.trial.objective.violations(point.excess) / self.ranges, initial=0))

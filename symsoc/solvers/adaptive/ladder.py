@@ -15,7 +15,7 @@ from symsoc.policies.policy import Spread
 from symsoc.results.outcome import Outcome
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.adaptive.budget import Budget, OutOfBudget
-from symsoc.solvers.adaptive.exploring import MOST_FAILURES, explore
+from symsoc.solvers.adaptive.exploring import MOST_FAILURES, MOST_LOOKS, explore
 from symsoc.solvers.adaptive.fit import REPLICATES, Breakdown, Fit
 from symsoc.solvers.adaptive.fitter import Fitter
 from symsoc.solvers.adaptive.rungs import Rungs
@@ -67,6 +67,7 @@ class Ladder:
         self.level, self.detail = 0 if self.request.steps else self.compared - 1, 1
         self.fits: dict[tuple[int, int], Fit] = {}  # on the present sample, by level and detail
         self.earlier: dict[tuple[int, int], Fit] = {}
+        self.losses: dict[int, float] = {}  # by level: how much worse the control of the level below does on it
 
     def run(self) -> Outcome:
         try:
@@ -84,12 +85,14 @@ class Ladder:
             known = self.earlier | self.fits
             nearest = min(known, key=lambda key: (abs(key[0] - level) + abs(key[1] - detail), -sum(key)))
             self.fits[level, detail] = self.fitter.solve(level, detail, known[nearest])
+            if nearest == (level - 1, detail):
+                self.losses[level] = self.fits[level, detail].first_value - self.fits[level, detail].point.value
         return self.fits[level, detail]
 
     def _climb(self, first: Fit, idle_cost: float) -> None:
         (self.earlier if self.feedback else self.fits)[0, 1] = first
         has_mesh = self.request.family(self.rungs.spread, 0).refinable
-        tightest, failures = self.fitter.accuracy, 0
+        tightest, failures, looks = self.fitter.accuracy, 0, 0
         while True:
             used = self.budget.used
             try:
@@ -103,6 +106,12 @@ class Ladder:
                 failures += not breakdown.diverged
                 self._start_again(first, breakdown, failures)
                 continue
+            if self.feedback:
+                self.rungs.follow(fit.trial, fit.weights)
+                if looks < MOST_LOOKS and not self.rungs.spread.resembles(fit.spread):
+                    # The errors were measured where the paths no longer go.
+                    self.earlier, self.fits, looks = self.fits, {}, looks + 1
+                    continue
             target, slips = self._target(fit, idle_cost), self._slips(fit)
             self._note(fit, errors, target, slips)
             if errors.total <= target:
@@ -111,7 +120,8 @@ class Ladder:
             if errors.total <= target or room < 1.5 or not self._refine(fit, errors, target, room):
                 return
             self.fitter.accuracy = tightest * min(max(errors.total / (4 * target), 1), 5)
-            self.rungs.follow(fit.trial, fit.weights)
+            if not self.feedback:  # only its control variate follows the paths, and only if it goes on
+                self.rungs.follow(fit.trial, fit.weights)
 
     def _start_again(self, first: Fit, breakdown: Breakdown, failures: int) -> None:
         refined = self.rungs.refine()
@@ -176,8 +186,15 @@ class Ladder:
             ratio = min(max(gaps[0] / gaps[1], 1.35), fastest) if gaps[1] else fastest
             beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)
         else:
-            beyond = gaps[0] / (0.7 * fastest - 0.7)
+            ratio, lower = 0.7 * fastest + 0.3, self.fits.get((lowest - 1, self.detail))
+            if lower and gaps[0] > 2 * fit.sampling_error:  # a boundary layer slows the first halvings
+                ratio = min(ratio, max(0.8 * gap(lower, fits[0]) / gaps[0], 1.7))
+            beyond = gaps[0] / (ratio - 1)
         steps = max(beyond + sum(gaps) * fixed, fit.switching_error)
+        if not (fixed or self.feedback):
+            # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.
+            loss = max(2 * self.losses.get(self.level, 0) / fastest**2, 0)
+            steps = max(steps, math.sqrt(self.tolerance * loss / max(abs(fit.point.cost), fit.energy / 8, 1e-300)))
         mesh = gap(self._at(self.level, self.detail - 1), fit) / 2.5 if has_mesh else 0.0
         return Errors(steps, mesh, 1.1 * fit.sampling_error, fit.remaining)
 

@@ -1,14 +1,14 @@
 """The method of multipliers, for the constraints on means of one Fit."""
 
-import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from symsoc.arrays import Array
-from symsoc.runtime.lagrangian import Duals
+from symsoc.runtime.lagrangian import Duals, Point
 from symsoc.solvers.adaptive.quasi_newton import Minimum, Unbounded
 from symsoc.solvers.penalties import compliances, covered_ranges, natural_penalties
 
@@ -16,11 +16,16 @@ if TYPE_CHECKING:
     from symsoc.solvers.adaptive.fit import Fit
 
 _MOST_RAISES = 12  # of a penalty, tenfold each
+_MOST_RESTARTS = 40
 _MOST_PROBES = 3  # raises that serve only to show how far the control still is from its limit
 
 
 class Infeasible(Exception):
     """`args` are the number of the worst constraint, and its violation."""
+
+
+class _Strayed(Exception):
+    """`args` are the violations that are far out, and how much the cost fell for them."""
 
 
 class Multipliers:
@@ -54,13 +59,32 @@ class Multipliers:
         objective = self.objective
         unset = objective.penalties == 0
         objective.penalties[unset] = 5 * natural_penalties(self._compliance)[unset]
-        for _ in range(_MOST_RAISES // 4):
-            self.fit.point = self.fit.evaluate(self.fit.weights)
-            with contextlib.suppress(Unbounded):  # the constraints may be all that bounds the cost
+        fit = self.fit
+        for _ in range(_MOST_RESTARTS):
+            fit.point = start = fit.evaluate(fit.weights)
+            fit.guard = functools.partial(self._guard, start)
+            try:
                 return minimise()
-            self._raise(np.ones(len(unset), bool), self._first, 100)
-        self.fit.point = self.fit.evaluate(self.fit.weights)
-        return minimise()
+            except _Strayed as stray:
+                excess, fall = stray.args
+                squares = (objective.shares * excess**2).sum(axis=0)
+                out = squares > 0
+                objective.penalties[out] = np.maximum(3 * objective.penalties, 8 * fall / squares)[out]
+                fit.optimiser.pairs.clear()
+            finally:
+                fit.guard = lambda point: point
+        raise Unbounded(fit.weights)
+
+    def _guard(self, start: Point, point: Point) -> Point:
+        """The constraints may be all that bounds the cost. A descent that leaves them far behind needs more penalty."""
+        violations = self.objective.violations(point.excess)
+        scale = np.maximum(np.maximum(np.abs(start.excess).max(axis=0), self._first), self.ranges)
+        far = np.where(scale > 1e-290, violations / scale, 0)
+        if not far.max() <= 100:
+            return point._replace(value=np.inf)
+        if far.max() > 4 and point.value < start.value:
+            raise _Strayed(violations * (far > 4), start.value - point.value + max(point.value - point.cost, 0))
+        return point
 
     def sketch(self, minimise: Callable[[], Minimum]) -> float:
         """Two rounds, towards the constraints."""
@@ -97,7 +121,7 @@ class Multipliers:
                 if not active.any():
                     return found.remaining
                 if (trusted and move <= 4 * accuracy) or probes == _MOST_PROBES or number >= 50:
-                    return found.remaining + move
+                    return found.remaining + 2 * move
             objective.multipliers[:] = multipliers
             slow &= (objective.penalties > 0) | (self._compliance == 0)
             probed = slow & ~unmet.any()

@@ -42,6 +42,7 @@ class QuasiNewton:
     ) -> None:
         self.newton, self.project, self.norm, self.size, self.curved = newton, project, norm, size, curved
         self.hop: Callable[..., tuple[Array, Point]] | None = None  # may move weights across kinks, between iterations
+        self.overrated: Array | None = None  # by what factor `newton` overrates each weight's curvature
         self.pairs: list[tuple[Array, Array, float]] = []  # step, change of gradient, and their curvature ratio
 
     def minimise(
@@ -62,7 +63,8 @@ class QuasiNewton:
                 slope, plain, free = self._residual(x, point.gradient)
             direction = -self.inverse(slope, free) if self.pairs else plain
             # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.
-            remaining = max(self.norm(direction), self.norm(plain)) / size
+            far = plain if self.overrated is None else self.project(x + self.overrated * plain) - x
+            remaining = max(self.norm(direction), self.norm(far)) / size
             stalled = len(recent) >= 12 and sum(recent[-12:]) < accuracy / 30
             if (remaining <= accuracy and (iteration or not remaining)) or stalled or iteration == most:
                 break

@@ -14,7 +14,7 @@ from symsoc.runtime.lagrangian import Duals
 from symsoc.runtime.noise import Noise, sobol_table
 from symsoc.runtime.paths import Paths
 from symsoc.solvers.solver import Request
-from symsoc.solvers.starting import first_weights, pilot_noise, resting_spread, scout
+from symsoc.solvers.starting import first_weights, pilot_noise, resting_spread, scout, stabiliser
 from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 
@@ -28,9 +28,13 @@ class Rungs:
         self.request, self._kernel = request, kernel
         instance = request.instance
         steps = request.steps or instance.remember("steps", lambda: resolving_steps(instance, FEWEST_STEPS))
+        if not request.steps and (tame := stabiliser(request)):  # longer steps would undo what it does
+            steps = max(steps, min(2 << int(tame.growth).bit_length(), MOST_STIFF_STEPS))
         knots = max(min(steps // 2, 8) if request.steps else steps // 4, 1)
         span = functools.partial(TimeGrid.over, instance.horizon, jumps=instance.breaks)
-        self.grid = span(steps, exactly=True) if request.steps else instance.remember("grid", lambda: span(steps))
+        self.grid = (
+            span(steps, exactly=True) if request.steps else instance.remember(("grid", steps), lambda: span(steps))
+        )
         self._knots = span(knots) if request.policy.feedback else self.grid
         self._paths: dict[int, Paths] = {}
         self.spread = resting_spread(instance)

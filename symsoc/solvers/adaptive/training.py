@@ -1,5 +1,6 @@
 """Adaptive for policies with too many weights for a fixed sample: fresh batches, in stages of doubling effort."""
 
+import dataclasses
 import itertools
 import math
 
@@ -15,7 +16,7 @@ from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.rungs import Rungs
 from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.penalties import compliances, natural_penalties, worst_violation
-from symsoc.solvers.starting import first_weights, idle_control
+from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 
 _FIRST_ITERATIONS = 100
@@ -41,7 +42,7 @@ class Training:
 
     def run(self) -> Outcome:
         budget, why = self.budget, "no stage was completed"
-        idle = self.trial.family.start(idle_control(self.request.instance), self.trial.times)
+        idle = first_weights(dataclasses.replace(self.request, guess=None), self.trial)
         idle_cost, start_cost = (self._values(self.trial, w, self._sample(512)).mean() for w in (idle, self.weights))
         gain, scale, last_stage, violation = float(np.nan_to_num(idle_cost - start_cost)), 0.0, 0.0, math.inf
         for stage in itertools.count():
@@ -55,8 +56,11 @@ class Training:
             before, after = (self._values(self.trial, weights, noise) for weights in (start, self.weights))
             last, last_stage = last or budget.used > 0.9, budget.used - used
             if not (stable and np.isfinite(before).all() and np.isfinite(after).all()):
-                self.weights = self.weights if np.isfinite(after).all() else start
+                if not np.isfinite(after).all() or after.mean() > before.mean():
+                    self.weights, after = start, before
                 if last and stage:
+                    if not np.isfinite(after).all():
+                        raise self._divergence(noise)
                     break
                 self._recover(noise, stable)
                 continue
@@ -93,11 +97,12 @@ class Training:
     def _recover(self, noise: Noise, stable: bool) -> None:
         """Paths have diverged, so the steps are halved."""
         if not self.rungs.refine() and not stable:
-            what = f"Training diverged at iteration {self.iteration:,}, on {self.trial.grid.steps:,} steps"
-            raise divergence(
-                self.trial.paths, self.weights, noise, what, "Use more `steps`." * bool(self.request.steps)
-            )
+            raise self._divergence(noise)
         self._follow_paths()
+
+    def _divergence(self, noise: Noise) -> SolveError:
+        what = f"Training diverged at iteration {self.iteration:,}, on {self.trial.grid.steps:,} steps"
+        return divergence(self.trial.paths, self.weights, noise, what, "Use more `steps`." * bool(self.request.steps))
 
     def _follow_paths(self) -> None:
         """Scales the inputs to where the paths now go, and the steps to the size that the control has reached."""
