@@ -83,16 +83,16 @@ def test_halving_the_steps_keeps_the_brownian_path():
     np.testing.assert_allclose((fine[:, ::2] + fine[:, 1::2]) / np.sqrt(2), normals(noise, grid), atol=1e-9)
 
 
-@pytest.mark.parametrize("wave", [sp.sin, sp.cos])
-def test_the_inline_waves_are_accurate(wave):
-    instance, law = problem(initial=[0], drift=[wave(u)], diffusion=None, running_cost=x)._instance, plain_values(1)
-    angles = np.random.default_rng(0).normal(size=300) * np.geomspace(1e-3, 1e6, 300)
-    paths = Paths(
-        path_kernel(instance.system, EULER, law, single=True),
-        instance,
-        TimeGrid.over(1, 1, np.empty(0)),
-        law,
-        Resources(),
-    )
-    found = [paths.trace(np.array([[angle]]), Noise(0, 1))[0][0, 1, 0] for angle in angles]
-    np.testing.assert_allclose(found, getattr(np, wave.__name__)(angles), rtol=0, atol=7e-16)
+@pytest.mark.parametrize("single", [True, False])
+@pytest.mark.parametrize("name", ["sin", "cos", "exp", "sinh", "cosh", "tanh", "atan"])
+def test_the_inline_functions_are_accurate(name, single):
+    stated = problem(initial=[0], drift=[getattr(sp, name)(u)], diffusion=None, running_cost=x)
+    instance, law, wave = stated._instance, plain_values(1), name in ("sin", "cos")
+    points = np.random.default_rng(0).normal(size=600) * np.geomspace(1e-9, 1e6, 600)
+    points = np.append(points, [0, np.nan, *([] if wave else [np.inf, -np.inf, 1e300, -1e300, 709, -708])])
+    kernel = path_kernel(instance.system, EULER, law, single=single)
+    paths = Paths(kernel, instance, TimeGrid.over(1, 1, np.empty(0)), law, Resources())
+    found = [paths.trace(np.array([[point]]), Noise(0, 1))[0][0, 1, 0] for point in points]
+    with np.errstate(over="ignore"):
+        exact = getattr(np, name.replace("atan", "arctan"))(points)
+    np.testing.assert_allclose(found, exact, rtol=0 if wave else 1e-15, atol=7e-16 if wave else 1e-307)

@@ -22,6 +22,11 @@ SETS = {
         "bounds": dict.fromkeys(controls, (-1, 1)),
         "constraints": [sp.Eq(p + 2 * q, 0.5), sp.Eq(q - r, 0.1)],
     },
+    "thin wedge": {"constraints": [p + q / 1000 <= 0, q / 1000 - p <= 0, r <= 1]},
+    "repeated faces": {
+        "bounds": dict.fromkeys(controls, (0, None)),
+        "constraints": [p + q <= 1, 3 * p + 3 * q <= 3, p + q + r <= 1, p - q <= 1, sp.Eq(p + q, 1 - r)],
+    },
     "diamond": {"constraints": [sp.Abs(p) + sp.Abs(q) <= 1, r >= p**2]},
 }
 

@@ -12,7 +12,6 @@ from symsoc.codegen.scalar import input_name, scalar_body
 from symsoc.codegen.schedule import call_rows, is_given, is_long_sum
 from symsoc.codegen.templating import render
 from symsoc.graph import nodes as g
-from symsoc.graph.adjoint import MATH_FUNCTIONS
 from symsoc.graph.block import Block
 from symsoc.graph.factoring import MOST_CARRIED
 from symsoc.graph.nodes import Level, Node
@@ -21,6 +20,7 @@ from symsoc.schemes.path import PathGraphs
 from symsoc.system.system import System
 
 _LEGEND_LINES = 40
+_INLINED = {"sin", "cos", "exp", "sinh", "cosh", "tanh", "atan"}  # in templates/elementary.pxi.in
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +51,18 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         name: LaneWriter(block, shared, taped if name in ("forward", "backward") else {}, name == "forward").body()
         for name, block in blocks.items()
     }
+    nearest = None
     if graphs.projection is not None:
+        # A set that is more than a box takes a call, on many points at once. The body then only gathers its arguments.
+        outputs = graphs.projection
+        if outputs[0].op == "output":
+            call = outputs[0].args[0]
+            outputs, nearest = list(call.args), (routines.function_name(call.data, shared.called), len(call.args))
         bodies["project"] = scalar_body(
-            graphs.projection,
+            outputs,
             "point",
             lambda node: "table[{1}]".format(*shared.scalar(node)) if node.level == Level.TIME else input_name(node),
-            lambda routine, array: f"{routines.function_name(routine, shared.called)}({array}, 1)",
+            lambda *_: "",
         )
     roots = [root for block in blocks.values() for root in block.roots] + (graphs.projection or [])
     roots += [node for routine in shared.called for node in getattr(routine, "sweep", ())]
@@ -64,20 +70,19 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
     stepping = g.walk([*blocks["forward"].roots, *blocks["backward"].roots], is_given)
     normals = max([system.noises if system.diffusion else 0, *(i + 1 for i in g.inputs_of(stepping, "noise"))])
     network = next((routine for routine in shared.called if isinstance(routine, Network)), None)
+    functions = {node.data for node in nodes if node.op == "math" and node.level > Level.TIME}
     text = render(
         f"{graphs.template}.pyx",
         title=graphs.title,
         legend=_legend(system, list(shared.columns)),
         job=job,
-        functions=[
-            name
-            for name in MATH_FUNCTIONS
-            if any(n.op == "math" and n.data == name and n.level > Level.TIME for n in nodes)
-        ],
+        from_library=sorted(functions - _INLINED),
+        inlined=functions & _INLINED,
         routines=[routines.definition(routine, name) for routine, name in shared.called.items()],
         helpers=shared.helpers,
         bodies=bodies,
         network=network,
+        nearest=nearest,
         uses=lambda word: any(word in body for body in bodies.values()),
         records=graphs.purpose != "gradient",
         keeps_adjoints=graphs.purpose != "gradient" or graphs.has_baseline,

@@ -27,7 +27,7 @@ def function_name(routine: object, called: dict[object, str]) -> str:
 def lane_call(routine: object, blocks: list[str], called: dict[object, str]) -> list[str]:
     """`blocks` points at the call's own rows and, for an adjoint, at those of the call that it pulls back."""
     if isinstance(routine, Projection):
-        return ["for lane in range(LANES):", f"    {function_name(routine, called)}({blocks[0]} + lane, LANES)"]
+        return [f"{function_name(routine, called)}({blocks[0]}, LANES, LANES)"]
     if isinstance(routine, NetworkAdjoint):
         function_name(routine.network, called)
         return [f"network_backward({', '.join(blocks)}, weights, gradient, work, active)"]

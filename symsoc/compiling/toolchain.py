@@ -13,22 +13,7 @@ from pathlib import Path
 
 import Cython
 
-_ONE_ARGUMENT = [
-    "exp",
-    "log",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erf",
-    "erfc",
-]
+_ONE_ARGUMENT = ["log", "tan", "asin", "acos", "asinh", "acosh", "atanh", "erf", "erfc"]
 
 
 @dataclass(frozen=True)

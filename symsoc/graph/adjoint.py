@@ -72,6 +72,10 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], weight
         elif node.op != "output" and (adjoint := combine(terms[node])) is not ZERO:
             if weights and _reads_weights(node):
                 result.reads.append((node, adjoint))
+            base, exponent = _as_power(node)
+            if exponent > 2 and node not in masked:  # one product, where each factor would take its own
+                terms[base].append((exponent, adjoint * power(base, exponent - 1)))
+                continue
             for i, argument in enumerate(node.args):
                 if argument in active:
                     terms[argument].append(_contribution(node, i, adjoint, node in masked))
@@ -81,6 +85,14 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], weight
 
 def gradient(value: Node, inputs: Sequence[Node]) -> list[Node]:
     return pull_back([(value, ONE)], inputs).inputs
+
+
+def _as_power(node: Node) -> tuple[Node, int]:
+    if node.op != "mul" or node.args[0].level <= Level.TIME:
+        return node, 1
+    a, b = node.args  # b is the deeper
+    base, exponent = _as_power(b) if a is b or a in b.args else (b, 1)
+    return (base, 2 * exponent) if a is b else (base, exponent + 1) if a is base else (node, 1)
 
 
 def _reads_weights(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from symsoc.graph.nodes import ONE, Node, combine, total, walk
+from symsoc.graph.nodes import ONE, ZERO, Node, combine, walk, where
 
 # Beyond this many carried values there is enough independent work to fill the processor anyway.
 MOST_CARRIED = 8
@@ -26,14 +26,26 @@ def factor_out(updates: Sequence[Node], carried: Sequence[Node]) -> list[Node]:
         elif node.op == "mul" and len(late) == 1:
             early = node.args[node.args[0] is late[0]]
             forms[node] = {value: early * coefficient for value, coefficient in forms[late[0]].items()}
+        elif node.op == "where" and _chooses_early(node, forms):
+            then, otherwise = (forms.get(a, {ONE: a}) for a in node.args[2:])
+            forms[node] = {
+                value: where(*node.args[:2], then.get(value, ZERO), otherwise.get(value, ZERO))
+                for value in then | otherwise
+            }
         else:
             forms[node] = {node: ONE}
     return [_assemble(forms[node]) if node in forms else node for node in updates]
 
 
+def _chooses_early(choice: Node, forms: dict[Node, dict[Node, Node]]) -> bool:
+    """Whether its condition does not wait, and no branch holds a late value that may be undefined when not chosen."""
+    late = [value for branch in choice.args[2:] for value in forms.get(branch, ())]
+    return not any(a in forms for a in choice.args[:2]) and not any(value.risky for value in late)
+
+
 def _assemble(form: dict[Node, Node]) -> Node:
     # Added one by one, so that each term is a multiply-add onto what was ready before it.
-    result = form.get(ONE, total([]))
+    result = form.get(ONE, ZERO)
     for value in sorted(
         form.keys() - {ONE}, key=lambda node: (node.depth, -node.data[1] if node.op == "input" else 0, node.rank)
     ):

@@ -1,7 +1,8 @@
 """The paper's P_N: the nearest point of the control set, as a graph that every solver, `control` and `export_c` share.
 
 A box is a clip. Anything more is Dykstra's algorithm, written as ascent on one constraint's multiplier at a time,
-with the box kept inside each step so that a simplex takes only a few sweeps.
+with the box kept inside each step so that a simplex takes only a few sweeps. Where a few planes meet, each
+sweep ends with Newton's step on all their multipliers, which is exact once the right ones are active.
 """
 
 import functools
@@ -14,6 +15,7 @@ from symsoc.graph.nodes import ZERO, Level, Node, where
 from symsoc.graph.routines import Projection
 
 _SETTLED = 4e-15
+_MOST_JOINT_PLANES = 8
 _SWEEPS_A_PASS = Projection.most_sweeps // 2 - 1
 
 
@@ -88,15 +90,16 @@ class ControlSet:
             moves += change
             pushes += push
 
+        planes = [(plane, dual) for plane, dual in zip(self.quadrics, duals, strict=True) if not plane.curved]
+        if 1 < len(planes) <= _MOST_JOINT_PLANES:
+            z = self._visit_together(planes, z)
+
         # A far point loses digits in z. So, once settled, start again from the result: that leaves it feasible.
         # A point that is settled by the first sweep was inside already.
         settled = where(_SETTLED * _size([*z, *pushes]), _size(moves), where(sweeps, _SWEEPS_A_PASS, 0, 1), 1)
         u = [self._clip(i, value) for i, value in enumerate(z)]
-        counters = [
-            (1 - settled) * (sweeps + 1),
-            g.at_least(polishing, settled),
-            1 - settled * where(0, sweeps, polishing, 1),
-        ]
+        final = where(4 * _size(u), _size([*z, *pushes]), where(0, sweeps, polishing, 1), 1)
+        counters = [(1 - settled) * (sweeps + 1), g.at_least(polishing, settled), 1 - settled * final]
         return [*u, *z, *(value for dual in duals for value in dual), *counters]
 
     def _visit_plane(self, plane: Quadric, z: list[Node], dual: list[Node]) -> tuple[list[Node], ...]:
@@ -116,6 +119,35 @@ class ControlSet:
         new = new if plane.equality else g.at_least(new, 0)
         new = where(g.apply("fabs", new), math.inf, new, dual[0])
         return [new], [(new - dual[0]) * a for a in normal], [new * a for a in normal]
+
+    def _visit_together(self, planes: list[tuple[Quadric, list[Node]]], z: list[Node]) -> list[Node]:
+        """Newton's step on the active planes' multipliers, if it raises the dual function. Returns the new z."""
+        u = [self._clip(i, value) for i, value in enumerate(z)]
+        free = [where(0, g.apply("fabs", a - b), 0, 1) if a is not b else g.ONE for a, b in zip(u, z, strict=True)]
+        normals = [[plane.terms.get((i,), ZERO) for i in range(len(z))] for plane, _ in planes]
+        active = [g.ONE if plane.equality else where(0, dual[0], 1, 0) for plane, dual in planes]
+        rows = [
+            [g.dot(free, map(g.multiply, a, b)) * (p * q) for b, q in zip(normals, active, strict=True)]
+            for a, p in zip(normals, active, strict=True)
+        ]
+        for j, row in enumerate(rows):
+            row[j] = where(0, row[j], row[j], 1)
+        excesses = [g.total(plane.monomials(u)) for plane, _ in planes]
+        steps = _solve_definite(rows, list(map(g.multiply, active, excesses)))
+        steps = [
+            s if plane.equality else g.at_least(s, -dual[0]) for s, (plane, dual) in zip(steps, planes, strict=True)
+        ]
+
+        shifts = [g.dot(steps, column) for column in zip(*normals, strict=True)]
+        moves = [self._clip(i, value - shift) - u[i] for i, (value, shift) in enumerate(zip(z, shifts, strict=True))]
+        rise = g.dot(steps, excesses) + g.dot(
+            moves, [shift + move / 2 for shift, move in zip(shifts, moves, strict=True)]
+        )
+        rise = rise + g.dot(moves, [a - b for a, b in zip(u, z, strict=True)])
+        least = 1e-24 * g.dot(z, z) + 1e-6 * g.dot(shifts, shifts)
+        for step, (_, dual) in zip(steps, planes, strict=True):
+            dual[0] = where(least, rise, dual[0] + step, dual[0])
+        return [where(least, rise, value - shift, value) for value, shift in zip(z, shifts, strict=True)]
 
     def _visit_ellipsoid(self, quadric: Quadric, z: list[Node], dual: list[Node]) -> tuple[list[Node], ...]:
         members, (multiplier, *push) = quadric.members, dual
