@@ -27,6 +27,12 @@ def aligned(size: int) -> Array:
     return memory[start : start + size]
 
 
+def _address(array: Array) -> int:
+    # The buffer protocol is three times as fast as `ctypes.data`, which shows in a solve of a millisecond.
+    quick = array.flags.writeable and array.size
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if quick else array.ctypes.data
+
+
 class Call:
     """A Job, with the arrays that it points to kept alive."""
 
@@ -45,7 +51,7 @@ class Call:
                 setattr(self.job, name, value)
             elif value is not self.fields.get(name):
                 assert value is None or value.flags.c_contiguous
-                setattr(self.job, name, None if value is None else value.ctypes.data)
+                setattr(self.job, name, None if value is None else _address(value))
         self.fields |= fields
 
     def run(self, entry: str, threads: int, brief: bool, watch: Callable[[], None] | None = None) -> None:

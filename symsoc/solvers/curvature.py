@@ -1,7 +1,8 @@
 """The objective's curvature in each control, measured. It sets every step size, so that none depends on units.
 
 A change that alternates in sign from one time to the next hardly moves the states. The gradient's response to it is
-the Hamiltonian's own curvature H_uu, which is the floor of the spectrum and a good preconditioner.
+the Hamiltonian's own curvature H_uu, which is the floor of the spectrum and a good preconditioner. Where the
+running cost alone gives H_uu, an open loop needs no measurement.
 """
 
 from dataclasses import dataclass
@@ -34,27 +35,26 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
     values, units = np.zeros(weights.shape), np.zeros(family.groups.max() + 1)
     signs = 1.0 - 2 * (np.arange(len(weights)) % 2)[:, None]
     spans = _spans(trial, len(units))
-    offsets, ceilings, overrated = family.offsets, _ceilings(trial, weights), np.ones(weights.shape)
+    offsets, overrated = family.offsets, np.ones(weights.shape)
+    own, known = _running_curvature(trial, weights)
     with np.errstate(all="ignore"):
         for group in np.unique(family.groups[offsets]):
             members = family.groups == group
             moved = members & offsets
             size = np.abs(weights[:, moved]).max()
-            change, response = _respond(
-                trial, weights, noise, point, signs * moved, moved, float(size or np.minimum(spans[group], 1.0))
-            )
+            start = float(size or np.minimum(spans[group], 1.0))
             slope = np.abs(point.gradient[:, moved]) / trial.mass[:, None]
-            if pointwise:
-                found = np.abs(response / change) / trial.mass[:, None]
+            slope = slope if pointwise else slope.sum(axis=1)
+            if known and family.law.plain and own[:, group].min() > 0:
+                found, tried = own[:, [group]], start
             else:
-                found = np.abs((change * response).sum(axis=1) / (change * change).mean(axis=1) / trial.mass)[:, None]
-                slope = slope.sum(axis=1)
-            found[~np.isfinite(found)] = 0
-            found = np.maximum(found, found.mean(axis=0) / 2) if pointwise else found  # each comes from few paths
-            found[1:-1] = np.maximum(found[1:-1], (found[2:] + found[:-2]) / 8)
-            found = found if ceilings is None or group >= ceilings.shape[1] else np.minimum(found, ceilings[:, [group]])
+                change, response = _respond(trial, weights, noise, point, signs * moved, moved, start)
+                found, tried = _from_response(trial, change, response, pointwise), np.abs(change).max()
+                if group < own.shape[1]:
+                    # Unstable dynamics amplify even an alternating change, and so the measurement, by any factor.
+                    found = np.minimum(found, np.where(own > 0, own * (4 if known else 1e3), np.inf)[:, [group]])
             # Where the control enters linearly, a Newton step should cross its range, or go well beyond its size.
-            reach = 10 * spans[group] if np.isfinite(spans[group]) else 1e6 * max(size, np.abs(change).max())
+            reach = 10 * spans[group] if np.isfinite(spans[group]) else 1e6 * max(size, tried)
             typical = found.sum() / found.size
             floor = max(1e-4 * typical, np.nan_to_num(slope.max() / reach) if typical * reach < slope.max() else 0)
             values[:, members] = np.maximum(found, floor)
@@ -66,12 +66,12 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
                     np.sqrt(2 * abs(point.value) / (typical * trial.mass.sum())) or slope.max() / typical or size or 1
                 )
                 units[group] = min(unit, spans[group])
-    known = values > 0
-    if not known.all():
+    responsive = values > 0
+    if not responsive.all():
         # A group with no effect takes the others' curvature. One with no offsets holds pure numbers, for which a
         # change of 1 is like a change of a unit in the others.
         others = values * units[family.groups] ** 2 if family.stochastic else values
-        values[~known] = others[known].mean() if known.any() else 1
+        values[~responsive] = others[responsive].mean() if responsive.any() else 1
     if family.law.holds_controls and trial.paths.instance.model.control_set:
         # The projection is Euclidean, so controls that a constraint couples must share their step size.
         shaped = values.reshape(len(values), -1, len(units))
@@ -79,21 +79,29 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
     return Curvature(values, units, overrated if overrated.max() > 1 else None)
 
 
-def _ceilings(trial: Trial, weights: Array) -> Array | None:
-    """The most that each control's curvature can be, from the running cost's own, at each of the trial's times.
+def _from_response(trial: Trial, change: Array, response: Array, pointwise: bool) -> Array:
+    if pointwise:
+        found = np.abs(response / change) / trial.mass[:, None]
+    else:
+        found = np.abs((change * response).sum(axis=1) / (change * change).mean(axis=1) / trial.mass)[:, None]
+    found[~np.isfinite(found)] = 0
+    found = np.maximum(found, found.mean(axis=0) / 2) if pointwise else found  # each comes from few paths
+    found[1:-1] = np.maximum(found[1:-1], (found[2:] + found[:-2]) / 8)
+    return found
 
-    Unstable dynamics amplify even an alternating change, and the measurement would then be too high by any factor.
-    """
-    instance = trial.paths.instance
-    system = instance.system
-    if system.control_scales_noise or not trial.family.groups_are_controls:
-        return None
-    bends, exact = system.remember("bends", lambda: _bends(system))
-    if not trial.family.law.plain and g.inputs_of(bends, "u"):
-        return None
-    u = weights.T if trial.family.law.plain else None
+
+def _running_curvature(trial: Trial, weights: Array) -> tuple[Array, bool]:
+    """f_uu of each control at the trial's times, where that says something of H_uu; and whether it is all of H_uu."""
+    instance, family = trial.paths.instance, trial.family
+    system, nothing = instance.system, (np.empty((len(weights), 0)), False)
+    if system.control_scales_noise or not family.groups_are_controls:
+        return nothing
+    bends, whole = system.remember("bends", lambda: _bends(system))
+    if not family.law.plain and g.inputs_of(bends, "u"):
+        return nothing
+    u = weights.T if family.law.plain else None
     table = instance.values.table(bends, trial.times, x=instance.typical_start, u=u, means=np.ones(len(system.means)))
-    return np.where(table > 0, table * (4 if exact else 1e3), np.inf)
+    return np.where(table < np.inf, table, 0), whole
 
 
 def _bends(system: System) -> tuple[list[g.Node], bool]:

@@ -190,7 +190,7 @@ class Fit:
     def _replicate(self, number: int) -> Array:
         noise = Noise(self.noise.key, self.noise.paths // REPLICATES, 1, number)
         optimiser = copy.copy(self.optimiser)
-        optimiser.pairs, optimiser.hop = list(optimiser.pairs), None
+        optimiser.hop = None
         try:
             return optimiser.minimise(
                 lambda x: self.evaluate(x, noise), self.weights, self.evaluate(self.weights, noise), 1e-6, 5

@@ -53,7 +53,7 @@ class Multipliers:
         penalties = self.objective.penalties
         fallback = (abs(self.fit.point.cost) or 1) / np.where(excess > 0, excess, 1) ** 2
         penalties[which] = np.where(penalties > 0, factor * penalties, fallback)[which]
-        self.fit.optimiser.pairs.clear()
+        self.fit.optimiser.forget()
 
     def _descend(self, minimise: Callable[[], Minimum]) -> Minimum:
         objective = self.objective
@@ -70,7 +70,7 @@ class Multipliers:
                 squares = (objective.shares * excess**2).sum(axis=0)
                 out = squares > 0
                 objective.penalties[out] = np.maximum(3 * objective.penalties, 8 * fall / squares)[out]
-                fit.optimiser.pairs.clear()
+                fit.optimiser.forget()
             finally:
                 fit.guard = lambda point: point
         raise Unbounded(fit.weights)

@@ -4,6 +4,7 @@ SciPy's L-BFGS-B does not serve here: it takes no preconditioner and no set but 
 stepping back, and does not say how far the minimum still is.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +14,17 @@ from symsoc.arrays import Array
 from symsoc.runtime.lagrangian import Point
 
 _MEMORY = 40
-_UPPER = np.triu(np.ones((_MEMORY, _MEMORY)))
+
+
+@functools.cache
+def _solve_upper() -> Callable[..., Array]:
+    from scipy.linalg import blas  # slow to import, and SGD never needs it
+
+    return blas.dtrsv
+
+
+def _appended(rows: Array, row: Array) -> Array:
+    return np.concatenate([rows[1 - _MEMORY :], row.reshape(1, -1)]) if len(rows) else row.reshape(1, -1)
 
 
 class Unbounded(Exception):
@@ -43,7 +54,11 @@ class QuasiNewton:
         self.newton, self.project, self.norm, self.size, self.curved = newton, project, norm, size, curved
         self.hop: Callable[..., tuple[Array, Point]] | None = None  # may move weights across kinks, between iterations
         self.overrated: Array | None = None  # by what factor `newton` overrates each weight's curvature
-        self.pairs: list[tuple[Array, Array, float]] = []  # step, change of gradient, and their curvature ratio
+        self.forget()
+
+    def forget(self) -> None:
+        self._steps = self._changes = np.empty((0, 0))  # a row for each recent step, and its change of gradient
+        self._ratios: list[float] = []  # the preconditioner's curvature over the true one, along the last few
 
     def minimise(
         self,
@@ -61,7 +76,7 @@ class QuasiNewton:
             if self.hop:
                 x, point = self.hop(function, x, point)
                 slope, plain, free = self._residual(x, point.gradient)
-            direction = -self.inverse(slope, free) if self.pairs else plain
+            direction = -self.inverse(slope, free) if self._ratios else plain
             # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.
             far = plain if self.overrated is None else self.project(x + self.overrated * plain) - x
             remaining = max(self.norm(direction), self.norm(far)) / size
@@ -69,8 +84,8 @@ class QuasiNewton:
             if (remaining <= accuracy and (iteration or not remaining)) or stalled or iteration == most:
                 break
             found = self._search(function, x, point, direction)
-            if found is None and self.pairs:
-                self.pairs.clear()
+            if found is None and self._ratios:
+                self.forget()
                 found = self._search(function, x, point, plain)
             if found is None:
                 break
@@ -100,10 +115,11 @@ class QuasiNewton:
 
     def inherit(self, other: "QuasiNewton", rows: int, shape: tuple[int, ...]) -> None:
         """Takes over the curvature that was learnt on the same steps, or on steps twice as long."""
-        if shape[0] in (rows, 2 * rows):
+        if shape[0] in (rows, 2 * rows) and other._ratios:
             factor = shape[0] // rows
             split = np.arange(rows * shape[1]).reshape(rows, -1).repeat(factor, axis=0).ravel()
-            self.pairs = [(step[split], change[split] / factor, ratio) for step, change, ratio in other.pairs]
+            self._steps, self._changes = other._steps.take(split, 1), other._changes.take(split, 1) / factor
+            self._ratios = other._ratios
 
     def free_weights(self, x: Array, gradient: Array) -> Array | None:
         return self._residual(x, gradient)[2]
@@ -111,25 +127,25 @@ class QuasiNewton:
     def _learn(self, step: Array, change: Array) -> None:
         product, scale = np.vdot(step, change), np.vdot(change, self.newton(change))
         if product > 0 and scale > 0:
-            self.pairs = [*self.pairs[1 - _MEMORY :], (step.ravel(), change.ravel(), product / scale)]
+            self._steps, self._changes = _appended(self._steps, step), _appended(self._changes, change)
+            self._ratios = [*self._ratios[-3:], product / scale]
 
     def inverse(self, slope: Array, free: Array | None, least_scale: float = 0.0) -> Array:
         """The inverse Hessian, on the free weights, times the slope: L-BFGS in its compact form."""
         slope = slope if free is None else slope * free
-        if not self.pairs:
-            return self.newton(slope)
-        steps, changes = (np.array([pair[i] for pair in self.pairs]) for i in (0, 1))
-        if free is not None:
-            whole = (steps * changes).sum(axis=1)
-            steps, changes = steps * free.ravel(), changes * free.ravel()
-            useful = (steps * changes).sum(axis=1) > 0.05 * whole
-            steps, changes = steps[useful], changes[useful]
-        scale = max(*(pair[2] for pair in self.pairs[-4:]), least_scale)
-        products = steps @ changes.T
-        triangle = np.linalg.inv(products * _UPPER[: len(steps), : len(steps)])
-        alpha = triangle @ (steps @ slope.ravel())
+        steps, changes = self._steps, self._changes
+        if free is not None and self._ratios:
+            parts, mask = steps * changes, free.ravel().astype(float)
+            useful = parts @ (mask - 0.05) > 0
+            steps, changes = steps[useful] * mask, changes[useful] * mask
+        scale = max(*self._ratios, least_scale) if self._ratios else 1.0
+        if not len(steps):
+            return scale * self.newton(slope)
+        products = (changes @ steps.T).T
+        alpha = _solve_upper()(products, steps @ slope.ravel())
         rest = scale * self.newton(slope - (alpha @ changes).reshape(slope.shape))
-        return rest + ((products.diagonal() * alpha - changes @ rest.ravel()) @ triangle @ steps).reshape(slope.shape)
+        beta = _solve_upper()(products, products.diagonal() * alpha - changes @ rest.ravel(), trans=1)
+        return rest + (beta @ steps).reshape(slope.shape)
 
     def _search(
         self, function: Callable[[Array], Point], x: Array, point: Point, direction: Array
