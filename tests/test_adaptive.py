@@ -227,3 +227,10 @@ def test_a_singular_arc_has_a_true_bound():
         stated = problem(horizon=2, diffusion=None, running_cost=x**2, bounds={u: (-1, 1)})
         solution = symsoc.solve(stated, Adaptive(time_limit=2))
     assert solution.error(sp.Heaviside(t - 1) - 1) < solution.control_error
+
+
+@pytest.mark.parametrize("limit", [0.07, 0.09, 0.16])
+def test_a_limit_on_a_state_converges_with_a_true_bound(limit):
+    spec = cases.bryson_denham().spec | {"constraints": [Mean(x) <= a], "parameters": {a: limit}}
+    solution = symsoc.solve(symsoc.Problem(**spec))
+    assert solution.error(-2 * sp.Max(0, 3 * limit - t, t - 1 + 3 * limit) / (9 * limit**2)) < solution.control_error

@@ -55,6 +55,7 @@ def test_the_generated_files_are_fresh(tmp_path):
 
 
 # The examples that are quick enough, and something that each must print.
+OUR_WARNINGS = re.compile(r"(Convergence|Runtime|User)Warning")
 EXAMPLES = {
     "example_1": r"distance from \(4.37\): \d.\de-04",
     "example_2": r"cost +5\.41",
@@ -69,11 +70,11 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(name, tmp_path):
     run = subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", ROOT / "examples" / f"{name}.py", tmp_path],
+        [sys.executable, ROOT / "examples" / f"{name}.py", tmp_path],
         capture_output=True,
         text=True,
     )
-    assert run.returncode == 0, run.stderr
+    assert run.returncode == 0 and not OUR_WARNINGS.search(run.stderr), run.stderr
     assert re.search(EXAMPLES[name], run.stdout), run.stdout
     assert (tmp_path / f"{name}.png").stat().st_size > 5000
 
@@ -86,10 +87,8 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
-    run = subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", "page.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr
+    run = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0 and not OUR_WARNINGS.search(run.stderr), run.stderr
 
 
 def test_the_links_in_the_docs_lead_somewhere():

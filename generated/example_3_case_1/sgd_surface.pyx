@@ -48,6 +48,7 @@ cdef extern from *:
     void* memcpy(void*, const void*, size_t) noexcept nogil
     void* memset(void*, int, size_t) noexcept nogil
     bint isfinite(double) noexcept nogil
+    double copysign(double, double) noexcept nogil
     float sqrtf(float) noexcept nogil
     double sqrt(double) noexcept nogil
     double fabs(double) noexcept nogil

@@ -181,7 +181,9 @@ class Ladder:
             return distance(finer.controller, coarser.controller, self.rungs.spread, fit.least_size)
 
         gaps = list(itertools.starmap(gap, itertools.pairwise(fits)))
-        fastest = 2.0**fit.trial.paths.source.order
+        # Where a limit on the way starts to bind, the control has a kink, which falls anywhere within a step.
+        kinked = not self.feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
+        fastest = 2.0 ** min(fit.trial.paths.source.order, 1.5 if kinked else 2)
         if len(gaps) == 2:  # the rate of convergence is measured: at a kink or a switch it is below the scheme's order
             ratio = min(max(gaps[0] / gaps[1], 1.35), fastest) if gaps[1] else fastest
             beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)

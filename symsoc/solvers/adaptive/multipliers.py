@@ -98,7 +98,7 @@ class Multipliers:
         """Returns the control's remaining relative error."""
         fit, objective = self.fit, self.objective
         raises, before = np.zeros(len(self.ranges)), np.zeros(len(self.ranges))
-        probes, probed = 0, np.zeros(len(raises), bool)
+        probes, probed = np.zeros(len(raises)), np.zeros(len(raises), bool)
         for number in range(60):
             unset = objective.penalties == 0
             found = self._descend(minimise)
@@ -116,16 +116,16 @@ class Multipliers:
             slow = (violation > before / 3) & (violation > 1e-3 * feasibility * self.ranges) & (number > 0)
             if not unmet.any():
                 self.duals = dataclasses.replace(objective.duals, multipliers=multipliers)
-                self.duals.penalties[probed] /= 10
+                self.duals.penalties[:] /= 10**probes  # else they would pile up from rung to rung, and stall it
                 trusted = probed.any() or (number and not slow.any())
                 if not active.any():
                     return found.remaining
-                if (trusted and move <= 4 * accuracy) or probes == _MOST_PROBES or number >= 50:
+                if (trusted and move <= 4 * accuracy) or probes.max() == _MOST_PROBES or number >= 50:
                     return found.remaining + 2 * move
             objective.multipliers[:] = multipliers
             slow &= (objective.penalties > 0) | (self._compliance == 0)
             probed = slow & ~unmet.any()
-            probes += probed.any()
+            probes += probed
             raises += slow & unmet
             if raises.max() > _MOST_RAISES:
                 break

@@ -14,6 +14,7 @@ from symsoc.arrays import Array
 from symsoc.runtime.lagrangian import Point
 
 _MEMORY = 40
+_PATIENCE = 40  # iterations
 
 
 @functools.cache
@@ -69,7 +70,7 @@ class QuasiNewton:
         most: int,
         report: Callable[[Array, Point, float], None] | None = None,
     ) -> Minimum:
-        first_size, size = 0.0, self.size(x)
+        first_size, size, lowest, improved = 0.0, self.size(x), np.inf, 0
         recent: list[float] = []
         slope, plain, free = self._residual(x, point.gradient)
         for iteration in range(most + 1):
@@ -80,7 +81,10 @@ class QuasiNewton:
             # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.
             far = plain if self.overrated is None else self.project(x + self.overrated * plain) - x
             remaining = max(self.norm(direction), self.norm(far)) / size
-            stalled = len(recent) >= 12 and sum(recent[-12:]) < accuracy / 30
+            if remaining < lowest / 2:
+                lowest, improved = remaining, iteration
+            # Against a stiff penalty the steps are tiny, and yet they make headway.
+            stalled = iteration - improved >= _PATIENCE and sum(recent[-12:]) < accuracy / 30
             if (remaining <= accuracy and (iteration or not remaining)) or stalled or iteration == most:
                 break
             found = self._search(function, x, point, direction)
