@@ -234,3 +234,8 @@ def test_a_limit_on_a_state_converges_with_a_true_bound(limit):
     spec = cases.bryson_denham().spec | {"constraints": [Mean(x) <= a], "parameters": {a: limit}}
     solution = symsoc.solve(symsoc.Problem(**spec))
     assert solution.error(-2 * sp.Max(0, 3 * limit - t, t - 1 + 3 * limit) / (9 * limit**2)) < solution.control_error
+
+
+def test_sampling_noise_is_not_mistaken_for_an_error_of_the_steps():
+    stated = symsoc.Problem(**cases.inventory().spec)
+    assert max(len(symsoc.solve(stated, seed=seed).times) for seed in range(60, 100)) < 300

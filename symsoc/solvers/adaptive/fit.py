@@ -42,6 +42,7 @@ class Fit:
         self.first_value = np.inf
         self.remaining, self.latest = np.inf, weights  # `latest` follows the iterations, for an early end
         self.duals: Duals = trial.objective.duals
+        self._charged = trial.paths.work_done
         self.point = trial(weights, noise)
         if not self.point.is_finite:
             what = f"The paths diverge even on {trial.grid.steps:,} steps"
@@ -55,7 +56,6 @@ class Fit:
         self._steps = self.curvature.steps(trial)
         self._mass = trial.mass[:, None] / trial.grid.times[-1]
         self.least_size = 1e-9 * self.curvature.units.max() or 1e-300
-        self._charged = trial.paths.work_done
         self.point = self._smoothed(weights, self.point)
         curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
         self.optimiser = QuasiNewton(self.newton, trial.project, self.norm, self.size, curved)
@@ -88,10 +88,11 @@ class Fit:
         return point._replace(value=point.value + float(np.vdot(weights, pull)) / 2, gradient=point.gradient + pull)
 
     def evaluate(self, weights: Array, noise: Noise | None = None) -> Point:
-        done = self.trial.paths.work_done
-        self.budget.spend(done - self._charged + 300 * weights.size)
-        self._charged = done
+        self.budget.spend(300 * weights.size)
         point = self._smoothed(weights, self.trial(weights, noise or self.noise))
+        done = self.trial.paths.work_done
+        self.budget.work += done - self._charged  # with all that measuring has taken since the last call
+        self._charged = done
         if self.trial.paths.source.has_baseline and len(point.sums.cost) > 1:
             # A wild control can win on the luck of one path of a fixed sample. Such a gain shows in one replicate only.
             values = self.trial.objective.replicate_values(point)

@@ -67,6 +67,7 @@ class Ladder:
         self.level, self.detail = 0 if self.request.steps else self.compared - 1, 1
         self.fits: dict[tuple[int, int], Fit] = {}  # on the present sample, by level and detail
         self.earlier: dict[tuple[int, int], Fit] = {}
+        self.magnified = 1.0  # the factor from the last difference between levels to the error of the steps
         self.losses: dict[int, float] = {}  # by level: how much worse the control of the level below does on it
 
     def run(self) -> Outcome:
@@ -150,7 +151,7 @@ class Ladder:
         may_halve = not self.request.steps and fit.trial.grid.steps <= limits.STEPS // 2
         # Sampling noise also shows as a difference between levels, and more steps would only add to it.
         needs = {
-            "steps": (errors.steps - errors.sampling) * may_halve,
+            "steps": (errors.steps - self.magnified * errors.sampling) * may_halve,
             "mesh": (errors.mesh - errors.sampling / 3) * fit.trial.family.refinable,
             "sampling": errors.sampling * (fit.noise.paths < _MOST_PATHS),
         }
@@ -183,7 +184,7 @@ class Ladder:
         gaps = list(itertools.starmap(gap, itertools.pairwise(fits)))
         # Where a limit on the way starts to bind, the control has a kink, which falls anywhere within a step.
         kinked = not self.feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
-        fastest = 2.0 ** min(fit.trial.paths.source.order, 1.5 if kinked else 2)
+        fastest = 2.0 ** min(fit.trial.paths.source.order, 1.25 if kinked else 2)
         if len(gaps) == 2:  # the rate of convergence is measured: at a kink or a switch it is below the scheme's order
             ratio = min(max(gaps[0] / gaps[1], 1.35), fastest) if gaps[1] else fastest
             beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)
@@ -192,6 +193,7 @@ class Ladder:
             if lower and gaps[0] > 2 * fit.sampling_error:  # a boundary layer slows the first halvings
                 ratio = min(ratio, max(0.8 * gap(lower, fits[0]) / gaps[0], 1.7))
             beyond = gaps[0] / (ratio - 1)
+        self.magnified = min(max(beyond / (gaps[-1] or 1), 1), 4)
         steps = max(beyond + sum(gaps) * fixed, fit.switching_error)
         if not (fixed or self.feedback):
             # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.

@@ -18,7 +18,7 @@ from symsoc.solvers.solver import Request, Solver
 
 # The default amounts of work, in operations on one lane. A core does some 4e10 a second.
 _OPEN_LOOP_WORK = 1e12
-_FEEDBACK_WORK = 2.5e12
+_FEEDBACK_WORK = 3e12
 
 
 @dataclass(frozen=True)
