@@ -19,6 +19,7 @@ from symsoc.solvers.solver import Request, Solver
 # The default amounts of work, in operations on one lane. A core does some 4e10 a second.
 _OPEN_LOOP_WORK = 1e12
 _FEEDBACK_WORK = 3e12
+_TRAINING_WORK = 2e12
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Adaptive(Solver):
         rungs = Rungs(request, self.kernel)
         feedback = request.policy.feedback
         with single_threaded_blas() if feedback else contextlib.nullcontext():
+            if request.family(rungs.spread, 0).stochastic:
+                return Training(rungs, self.tolerance, Budget(_TRAINING_WORK, self.time_limit)).run()
             budget = Budget(_FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK, self.time_limit)
-            method = Training if request.family(rungs.spread, 0).stochastic else Ladder
-            return method(rungs, self.tolerance, budget).run()
+            return Ladder(rungs, self.tolerance, budget).run()
