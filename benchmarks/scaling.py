@@ -25,8 +25,8 @@ PRELUDE = """
 import resource, time, numpy as np, symsoc
 from benchmarks import cases
 from symsoc import *
-def peak(who=resource.RUSAGE_SELF):
-    return resource.getrusage(who).ru_maxrss / 1024
+def peak():  # getrusage would count the process that started this one
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
 """
 
 
@@ -50,7 +50,7 @@ def models():
 spec = cases.{name}
 start = time.perf_counter()
 solve(Problem(**spec), SGD(1, 1e-3, 64), steps=20).control(0)
-print(time.perf_counter() - start, peak() + peak(resource.RUSAGE_CHILDREN))"""),
+print(time.perf_counter() - start, peak() + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""),
         )
         first = first or seconds
         yield (
