@@ -61,7 +61,8 @@ def _unix_flags(clang: bool, native: bool, vector_functions: list[str]) -> list[
         return [*flags, "-ffp-contract=fast", *["-fveclib=libmvec"] * bool(vector_functions and on_x86)]
     # GCC would unroll a loop over 16 lanes before vectorising it, and turn short copies into library calls.
     flags += ["--param=max-completely-peel-times=8", "-fno-tree-loop-distribute-patterns", "-funroll-loops"]
-    flags.append("-fno-thread-jumps")  # a loop whose choices it has threaded is no longer one that it can vectorise
+    # Nor can it vectorise a loop once it has threaded its choices, or sunk a library call into one of their branches.
+    flags += ["-fno-thread-jumps", "-fno-tree-sink"]
     return [*flags, *(f"-DVECTOR_{name}" for name in vector_functions)]
 
 
