@@ -239,3 +239,11 @@ def test_a_limit_on_a_state_converges_with_a_true_bound(limit):
 def test_sampling_noise_is_not_mistaken_for_an_error_of_the_steps():
     stated = symsoc.Problem(**cases.inventory().spec)
     assert max(len(symsoc.solve(stated, seed=seed).times) for seed in range(60, 100)) < 300
+
+
+@pytest.mark.parametrize("start", [1, 1 + 1e-15, 1 + 1e-12, 1 - 1e-9])
+def test_a_constraint_that_the_idle_control_just_meets(start):
+    floor = Mean(x) >= 1
+    solution = symsoc.solve(problem(terminal_constraints=[floor], initial=[a], parameters={a: start}))
+    assert solution.error(sp.sinh(t - 0.5) / np.cosh(0.5)) < 1e-3
+    assert solution.multipliers[floor] == pytest.approx(np.tanh(0.5), rel=3e-3)

@@ -29,7 +29,7 @@ def factor_out(updates: Sequence[Node], carried: Sequence[Node]) -> list[Node]:
         elif node.op == "where" and _chooses_early(node, forms):
             then, otherwise = (forms.get(a, {ONE: a}) for a in node.args[2:])
             forms[node] = {
-                value: where(*node.args[:2], then.get(value, ZERO), otherwise.get(value, ZERO))
+                value: where(node.args[0], node.args[1], then.get(value, ZERO), otherwise.get(value, ZERO))
                 for value in then | otherwise
             }
         else:

@@ -30,7 +30,7 @@ def aligned(size: int) -> Array:
 def _address(array: Array) -> int:
     # The buffer protocol is three times as fast as `ctypes.data`, which shows in a solve of a millisecond.
     quick = array.flags.writeable and array.size
-    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if quick else array.ctypes.data
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if quick else array.ctypes.data
 
 
 class Call:

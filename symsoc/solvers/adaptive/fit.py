@@ -87,12 +87,21 @@ class Fit:
         pull = pull / self._steps
         return point._replace(value=point.value + float(np.vdot(weights, pull)) / 2, gradient=point.gradient + pull)
 
-    def evaluate(self, weights: Array, noise: Noise | None = None) -> Point:
+    def _run(self, weights: Array, noise: Noise) -> Point:
         self.budget.spend(300 * weights.size)
-        point = self._smoothed(weights, self.trial(weights, noise or self.noise))
+        point = self._smoothed(weights, self.trial(weights, noise))
         done = self.trial.paths.work_done
         self.budget.work += done - self._charged  # with all that measuring has taken since the last call
         self._charged = done
+        return point
+
+    def revalue(self) -> None:
+        """After the multipliers have changed, and with them how much the replicates disagree."""
+        self.point = self._run(self.weights, self.noise)
+        self._scatter = max(self._scatter, float(np.std(self.trial.objective.replicate_values(self.point))))
+
+    def evaluate(self, weights: Array, noise: Noise | None = None) -> Point:
+        point = self._run(weights, noise or self.noise)
         if self.trial.paths.source.has_baseline and len(point.sums.cost) > 1:
             # A wild control can win on the luck of one path of a fixed sample. Such a gain shows in one replicate only.
             values = self.trial.objective.replicate_values(point)

@@ -37,6 +37,8 @@ class Multipliers:
         self._first = np.abs(fit.point.excess).max(axis=0)
         self._compliance = self._measure()
         self.ranges = self._ranges()
+        # A start on the boundary has no excess to measure by. This is how far one Newton step may move it.
+        self._stride = np.sqrt(self._compliance * abs(np.vdot(fit.point.gradient, fit.newton(fit.point.gradient))))
 
     def _measure(self) -> Array:
         return compliances(self.fit.trial, self.fit.weights, self.fit.noise, self.fit.newton)
@@ -61,8 +63,8 @@ class Multipliers:
         objective.penalties[unset] = 5 * natural_penalties(self._compliance)[unset]
         fit = self.fit
         for _ in range(_MOST_RESTARTS):
-            fit.point = start = fit.evaluate(fit.weights)
-            fit.guard = functools.partial(self._guard, start)
+            fit.revalue()
+            fit.guard = functools.partial(self._guard, fit.point)
             try:
                 return minimise()
             except _Strayed as stray:
@@ -78,7 +80,7 @@ class Multipliers:
     def _guard(self, start: Point, point: Point) -> Point:
         """The constraints may be all that bounds the cost. A descent that leaves them far behind needs more penalty."""
         violations = self.objective.violations(point.excess)
-        scale = np.maximum(np.maximum(np.abs(start.excess).max(axis=0), self._first), self.ranges)
+        scale = np.max([np.abs(start.excess).max(axis=0), self._first, self.ranges, self._stride], axis=0)
         far = np.where(scale > 1e-290, violations / scale, 0)
         if not far.max() <= 100:
             return point._replace(value=np.inf)
