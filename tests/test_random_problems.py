@@ -97,6 +97,7 @@ def by_sympy(spec, controls, normals):
     parts = [spec["drift"], spec["diffusion"], spec["running_cost"], spec["terminal_cost"]]
     plain = {symbol: sp.Dummy(real=True) for symbol in sp.flatten(arguments)}  # lambdify itself trips on hostile names
     arguments, *parts = as_tuple([arguments, *parts]).xreplace(plain)
+    parts = [part.replace(sp.sech, lambda e: 1 / sp.cosh(e)) for part in parts]  # lambdify's goes by complex numbers
     drift, diffusion, running, terminal = (sp.lambdify(arguments, part, "mpmath") for part in parts)
 
     def run(controls):
@@ -109,7 +110,7 @@ def by_sympy(spec, controls, normals):
                 for s, b, row in zip(state, drift(*at), diffusion(*at), strict=True)
             ]
         cost += terminal(3 * dt, state, control, *spec["parameters"].values())
-        return list(map(mpmath.re, state)), mpmath.re(cost)  # lambdify writes sech through complex numbers
+        return state, cost
 
     with mpmath.workdps(40):
         exact = np.array([[mpmath.mpf(value) for value in row] for row in controls])
