@@ -137,4 +137,5 @@ def test_the_compiled_step_cost_and_gradient(problem_seed):
 
 def test_the_default_schemes_gradient(problem_seed):
     trial, weights = trial_of(symsoc.Problem(**random_problem(problem_seed, smooth=True)), symsoc.OpenLoop(), 6)
-    assert remainder_slope(trial, weights, [1e-4, 3e-5, 1e-5]) == pytest.approx(2, abs=0.1)
+    # A wrong gradient gives 1. Where the third derivative is large, the slope reaches 2 only on smaller steps.
+    assert any(abs(remainder_slope(trial, weights, [s, 0.3 * s, s / 10]) - 2) < 0.1 for s in (1e-4, 1e-5))
