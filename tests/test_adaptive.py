@@ -247,3 +247,10 @@ def test_a_constraint_that_the_idle_control_just_meets(start):
     solution = symsoc.solve(problem(terminal_constraints=[floor], initial=[a], parameters={a: start}))
     assert solution.error(sp.sinh(t - 0.5) / np.cosh(0.5)) < 1e-3
     assert solution.multipliers[floor] == pytest.approx(np.tanh(0.5), rel=3e-3)
+
+
+def test_the_cost_bound_holds_under_heavy_tails():
+    case = cases.variance_penalty()
+    stated = symsoc.Problem(**case.spec)
+    found = [symsoc.evaluate(stated, case.control, seed=seed) for seed in range(100)]
+    assert sum(abs(cost - case.cost) <= error for cost, error in found) >= 92

@@ -56,7 +56,7 @@ def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, st
     grid = TimeGrid.over(instance.horizon, steps or resolving_steps(instance, 16), driven.jumps, exactly=bool(steps))
     noise = Noise(stream(seed, EVALUATION), 64 * REPLICATES if instance.model.is_random else 1, REPLICATES)
     levels: list[Array] = []
-    spent, best = 0.0, None
+    spent, best, expected = 0.0, None, 0.0
     while True:
         while len(levels) < 3:
             values, work, order = measure(grid.halved(len(levels)), noise)
@@ -65,6 +65,8 @@ def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, st
         if np.all(np.isfinite(levels)):
             with np.errstate(all="ignore"):
                 value, bias, sampling = _limit(levels, order)
+            # Under heavy tails, replicates that happen to miss them agree too well. The smaller sample is a check.
+            measured, sampling = sampling, max(sampling, expected)
             if steps:
                 value, bias = float(levels[0].mean()), bias + abs(levels[0].mean() - value)
             best = Estimate(value, bias + sampling + 1e-13 * abs(value))
@@ -75,7 +77,9 @@ def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, st
             if steps or sampling > bias:
                 wanted = (2 * sampling / max(accuracy * abs(value), 1e-300)) ** 1.5 if value else 16
                 growth = min(wanted, 16, max((_MOST_WORK - spent) / (2 * work), 2))
-                noise, levels = Noise(noise.key, noise.paths << max(round(math.log2(growth)), 1), REPLICATES), []
+                doublings = max(round(math.log2(growth)), 1)
+                noise, levels = Noise(noise.key, noise.paths << doublings, REPLICATES), []
+                expected = measured * 0.6**doublings
                 continue
         if steps or grid.steps > (limits.STEPS // 8 if best else _MOST_STIFF_STEPS) or spent > 4 * _MOST_WORK:
             if best:
@@ -94,4 +98,4 @@ def _limit(levels: list[Array], order: int) -> tuple[float, float, float]:
     ratio = min(max(first / second, 1.3), 2**order) if second else 2**order
     bias = max(abs(second) / (ratio - 1), abs(first) / (2**order * (2**order - 1)))
     sampling = STUDENT_95 * float(limit.std(ddof=1)) / math.sqrt(len(limit)) if len(limit) > 1 else 0.0
-    return float(limit.mean()), bias, 1.2 * sampling  # the margin pays for stopping on a lucky estimate
+    return float(limit.mean()), bias, 1.3 * sampling  # the margin pays for stopping on a lucky estimate
