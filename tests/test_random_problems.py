@@ -7,7 +7,6 @@ import random
 
 import mpmath
 import numpy as np
-import pytest
 import sympy as sp
 
 import symsoc
