@@ -63,7 +63,7 @@ EXAMPLES = {
     "epidemic": r"infected: 0\.(100|099)",
     "battery": r"cost +-412\.6",
     "pd_gains": r"k_p +11\.",
-    "cart_pole": r"Height at the end: (1\.00|0\.99)",
+    "cart_pole": r"(?s)Height at the end: (1\.00|0\.99).*Upright at the end: ([5-9]\d|100)\.",
 }
 
 

@@ -45,6 +45,12 @@ class Training:
         idle = first_weights(dataclasses.replace(self.request, guess=None), self.trial)
         idle_cost, start_cost = (self._values(self.trial, w, self._sample(512)).mean() for w in (idle, self.weights))
         gain, scale, last_stage, violation = float(np.nan_to_num(idle_cost - start_cost)), 0.0, 0.0, math.inf
+        # A few paths that blow up on long steps may stay finite. Their scatter would then hide any change in the cost.
+        ceiling = np.inf if self.trial.objective.constraints else 30 * (abs(start_cost) + abs(idle_cost)) or np.inf
+
+        def sound(values: Array) -> bool:
+            return bool(np.isfinite(values).all() and not values.max() > ceiling + 30 * abs(gain))
+
         for stage in itertools.count():
             used, start = budget.used, self.weights
             # A stage that would not leave room for a longer one takes all that is left.
@@ -55,8 +61,8 @@ class Training:
             noise = self._sample(max(512, 1 << (batch * iterations // 16).bit_length() - 1), stage)
             before, after = (self._values(self.trial, weights, noise) for weights in (start, self.weights))
             last, last_stage = last or budget.used > 0.9, budget.used - used
-            if not (stable and np.isfinite(before).all() and np.isfinite(after).all()):
-                if not np.isfinite(after).all() or after.mean() > before.mean():
+            if not (stable and sound(before) and sound(after)):
+                if not sound(after) or after.mean() > before.mean():
                     self.weights, after = start, before
                 if last and stage:
                     if not np.isfinite(after).all():
