@@ -17,7 +17,8 @@ from symsoc.errors import BuildError
 MODULE = "symsoc_kernel"
 
 # Each takes the address of a Job and a thread's number. ctypes releases the GIL around the call.
-Library = dict[str, Callable[[int, int], int]]
+Entry = Callable[[int, int], int]
+Library = dict[str, Entry]
 
 _loaded: dict[tuple[str, str, Path], Library] = {}
 

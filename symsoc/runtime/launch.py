@@ -1,10 +1,11 @@
 """Calling a kernel's entry point on threads, or on an executor's workers."""
 
+import _thread
 import contextlib
 import ctypes
 import functools
 import itertools
-import threading
+import queue
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
@@ -14,9 +15,10 @@ import numpy as np
 from symsoc import limits
 from symsoc.arrays import Array
 from symsoc.codegen import job as layout
-from symsoc.compiling.library import Library, load
+from symsoc.compiling.library import Entry, Library, load
 
 _MOST_TASKS = 16
+_WATCH_EVERY = 0.1  # seconds
 _POINTERS = {name for kind, name, _ in layout.FIELDS if kind.endswith("*")}
 
 
@@ -68,28 +70,42 @@ class Call:
             self.job.scratch = self._scratch.ctypes.data
         self.job.scratch_size, self.job.threads = size, threads
         self.signals[:] = 0
-        function = functools.partial(self.library[entry], self.address)
         if threads == 1 and brief and not self.uses_blas:
-            function(0)
+            self.library[entry](self.address, 0)
             return
-        started = []
+        with single_threaded_blas() if self.uses_blas else contextlib.nullcontext():
+            self._run_on_threads(self.library[entry], threads, brief, watch)
+
+    def _run_on_threads(self, function: Entry, threads: int, joins_in: bool, watch: Callable[[], None] | None) -> None:
+        """Ctrl-C may end any wait, so each thread holds its own references to the job and to all that it points at.
+
+        `threading.Thread` does not serve: before Python 3.13, an interrupted `join` marks a running thread as dead.
+        """
+        job, finished, bell = type(self.job).from_buffer_copy(self.job), [], queue.SimpleQueue[int]()
+
+        def work(number: int, _held: object) -> None:
+            function(ctypes.addressof(job), number)
+            finished.append(number)
+            bell.put(number)
+
+        def wait(watch: Callable[[], None] | None) -> None:
+            while len(finished) < started:
+                with contextlib.suppress(queue.Empty):
+                    bell.get(timeout=_WATCH_EVERY)
+                if watch:
+                    watch()
+
+        started = 0
         try:
-            with single_threaded_blas() if self.uses_blas else contextlib.nullcontext():
-                for number in range(brief, threads):
-                    thread = threading.Thread(target=function, args=(number,), daemon=True)
-                    thread.start()
-                    started.append(thread)
-                if brief:
-                    function(0)
-                for thread in started:
-                    while thread.is_alive():
-                        thread.join(0.1)
-                        if watch:
-                            watch()
+            for number in range(joins_in, threads):
+                _thread.start_new_thread(work, (number, (dict(self.fields), self._scratch, self.signals)))
+                started += 1
+            if joins_in:
+                function(ctypes.addressof(job), 0)
+            wait(watch)
         except BaseException:
             self.signals[layout.STOP] = 1
-            for thread in started:
-                thread.join()
+            wait(None)
             raise
 
     def sample_on(self, executor: Executor, text: str) -> None:
