@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -52,10 +54,34 @@ def slack(limits, time):
     return sp.lambdify([controls], [part.subs(t, time) for part in parts])
 
 
+def nearest_by_scipy(limits, time, point):
+    """SLSQP on the relations as they were typed. Each Abs becomes its two signs, since SLSQP needs smooth functions."""
+    smooth = []
+    for relation in limits["constraints"]:
+        kinks = list(relation.atoms(sp.Abs))
+        for signs in itertools.product((1, -1), repeat=len(kinks)):
+            smooth.append(
+                relation.xreplace({kink: sign * kink.args[0] for kink, sign in zip(kinks, signs, strict=True)})
+            )
+    conditions = [
+        {"type": "eq" if c.is_Equality else "ineq", "fun": lambda w, f=slack({"constraints": [c]}, time): f(w)[0]}
+        for c in smooth
+    ]
+    bounds = [limits.get("bounds", {}).get(control, (None, None)) for control in controls]
+    return minimize(
+        lambda w: np.sum((w - point) ** 2) / (1 + point @ point) ** 0.5,
+        [0.3, -0.1, 0.2],
+        jac=lambda w: 2 * (w - point) / (1 + point @ point) ** 0.5,
+        bounds=bounds,
+        constraints=conditions,
+        method="SLSQP",
+        tol=1e-13,
+    ).x
+
+
 @pytest.mark.parametrize("name", SETS)
-def test_the_projection_is_feasible_and_nearest(name):
+def test_the_projection_is_feasible_and_agrees_with_a_general_optimiser(name):
     instance, room = on(SETS[name])._instance, slack(SETS[name], 0.5)
-    others = instance.project(np.full(200, 0.5), np.random.default_rng(0).normal(size=(200, 3)))
 
     @settings(max_examples=15)
     @given(st.lists(st.floats(-3, 3), min_size=3, max_size=3), st.sampled_from([1, 30]))
@@ -63,20 +89,9 @@ def test_the_projection_is_feasible_and_nearest(name):
         point = scale * np.array(point)
         (nearest,) = instance.project(np.array([0.5]), point[None])
         assert min(room(nearest)) > -1e-12
-        assert np.max((others - nearest) @ (point - nearest)) < 1e-9 * scale  # the paper's (2.11)
+        np.testing.assert_allclose(nearest, nearest_by_scipy(SETS[name], 0.5, point), atol=2e-5 * scale)
 
     check()
-
-
-def test_against_a_general_optimiser():
-    limits, point = SETS["ball and box"], np.array([-1.0, 2.0, 3.0])
-    expected = minimize(
-        lambda w: np.sum((w - point) ** 2),
-        [0.3, 0, 0],
-        constraints={"type": "ineq", "fun": slack(limits, 0)},
-        tol=1e-14,
-    ).x
-    np.testing.assert_allclose(on(limits)._instance.project(np.zeros(1), point[None])[0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("solver", [symsoc.Adaptive(), symsoc.SGD(2000), symsoc.Grid()], ids=lambda s: type(s).__name__)

@@ -138,3 +138,28 @@ def test_the_default_schemes_gradient(problem_seed):
     trial, weights = trial_of(symsoc.Problem(**random_problem(problem_seed, smooth=True)), symsoc.OpenLoop(), 6)
     # A wrong gradient gives 1. Where the third derivative is large, the slope reaches 2 only on smaller steps.
     assert any(abs(remainder_slope(trial, weights, [s, 0.3 * s, s / 10]) - 2) < 0.1 for s in (1e-4, 1e-5))
+
+
+def test_the_displayed_adjoint_and_gradient_are_the_kernels(problem_seed):
+    """For an Euler step, the exact adjoint is the displayed one at Z = Y ΔW / Δt."""
+    spec, rng = random_problem(problem_seed, smooth=True), np.random.default_rng(problem_seed)
+    stated, dt = symsoc.Problem(**spec), 0.25
+    shown, instance, law = symsoc.derive(stated), stated._instance, plain_values(len(spec["controls"]))
+    kernel = path_kernel(instance.system, EULER, law, single=False)
+    paths = Paths(kernel, instance, TimeGrid.over(0.75, 3, np.empty(0)), law, Resources())
+    controls, normals = rng.normal(size=(3, law.width)), rng.normal(size=(3, instance.system.noises))
+    noise = Noise(0, 1, supplied=normals.reshape(1, 1, -1))
+    states = paths.trace(controls, noise)[0][0]
+
+    def at(matrix, n, *pairs):
+        values = {spec["time"]: n * dt, **spec["parameters"], **dict(zip(spec["states"], states[n], strict=True))}
+        values |= {symbol: value for symbols, row in pairs for symbol, value in zip(symbols, row, strict=True)}
+        return np.array(matrix.xreplace({s: sp.Float(v) for s, v in values.items()}).evalf(), float).ravel()
+
+    adjoint, gradient = at(shown.adjoint_terminal, 3), np.empty_like(controls)
+    for n in (2, 1, 0):
+        z = np.outer(adjoint, normals[n]).ravel() / dt**0.5
+        pairs = (spec["controls"], controls[n]), (shown.Y, adjoint), (shown.Z, z)
+        gradient[n] = at(shown.gradient, n, *pairs) * dt
+        adjoint = adjoint - at(shown.adjoint_drift, n, *pairs) * dt
+    np.testing.assert_allclose(paths.sample(controls, noise).gradient[0], gradient, rtol=1e-8, atol=1e-10)
