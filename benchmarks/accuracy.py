@@ -14,10 +14,17 @@ from benchmarks import cases, judge, report
 from symsoc import Adaptive, Grid, Problem, solve
 
 
-def timed(problem, *arguments, **options):
-    solve(problem, Adaptive(time_limit=1e-3), **options)  # compiles
-    start = time.perf_counter()
-    return solve(problem, *arguments, **options), f"{time.perf_counter() - start:.2g}"
+def timed(problem, solver=None, **options):
+    """A solution, and the seconds that it and its cost took. A solve that is quick gets the best of three."""
+    solver, seconds = solver or Adaptive(), []
+    warm = Adaptive(time_limit=0.3) if isinstance(solver, Adaptive) else solver
+    assert np.isfinite(solve(problem, warm, **options).cost)  # compiles
+    while len(seconds) < 3 and sum(seconds) < 2:
+        start = time.perf_counter()
+        solution = solve(problem, solver, **options)
+        assert np.isfinite(solution.cost)
+        seconds.append(time.perf_counter() - start)
+    return solution, f"{min(seconds):.2g}"
 
 
 def open_loop():

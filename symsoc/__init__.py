@@ -4,6 +4,7 @@ from symsoc.api import derive, emit, evaluate, solve
 from symsoc.compiling import cache
 from symsoc.equations.equations import Equations
 from symsoc.errors import BuildError, ConvergenceWarning, ProblemError, SolveError, SymsocError
+from symsoc.estimates.simulation import Simulation
 from symsoc.model.mean import Mean
 from symsoc.model.series import Series
 from symsoc.policies.affine import Affine
@@ -12,12 +13,11 @@ from symsoc.policies.neural import Neural
 from symsoc.policies.open_loop import OpenLoop
 from symsoc.policies.surface import Surface
 from symsoc.problem import Problem
-from symsoc.results.simulation import Simulation
 from symsoc.results.solution import Solution, load
 from symsoc.solvers.adaptive.solver import Adaptive
-from symsoc.solvers.grid import Grid
-from symsoc.solvers.riccati import Riccati
-from symsoc.solvers.sgd import SGD
+from symsoc.solvers.paper.grid import Grid
+from symsoc.solvers.paper.sgd import SGD
+from symsoc.solvers.riccati.solver import Riccati
 from symsoc.sweeping import sweep
 
 __version__ = "0.1.0"

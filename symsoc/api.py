@@ -9,17 +9,17 @@ from symsoc.control.controller import Controller
 from symsoc.control.formula import formula_controller
 from symsoc.equations.equations import Equations
 from symsoc.errors import ConvergenceWarning, ProblemError
+from symsoc.estimates.cost import Estimate, estimate_cost
+from symsoc.estimates.running import Driven, read_hold
 from symsoc.model import reach, reading
 from symsoc.policies.open_loop import OpenLoop
 from symsoc.policies.policy import Policy
 from symsoc.problem import Problem, instantiate, read_overrides, require_problem
-from symsoc.results.cost import Estimate, estimate_cost
-from symsoc.results.running import Driven, read_hold
 from symsoc.results.solution import Origin, Solution
 from symsoc.runtime.paths import Resources
 from symsoc.runtime.progress import Progress
 from symsoc.solvers.adaptive.solver import Adaptive
-from symsoc.solvers.riccati import Riccati
+from symsoc.solvers.riccati.solver import Riccati
 from symsoc.solvers.solver import Request, Solver
 from symsoc.solvers.starting import resting_spread
 from symsoc.system.instance import Instance
@@ -115,7 +115,7 @@ def _request(
 ) -> Request:  # fmt: skip
     check_choices(solver, policy)
     policy = policy or OpenLoop()
-    instance.require_no_jumps()
+    instance.require_continuity()
     if instance.model.constraints:
         instance.require_feasible_start()
     if policy.feedback:
@@ -152,7 +152,7 @@ def _read_control(instance: Instance, given: Any, argument: str) -> Controller:
 def evaluate(
     problem: Problem, control: Any, *, steps: Any = None, parameters: Any = None, hold: Any = None, seed: Any = 0
 ) -> Estimate:
-    """`.cost` and `.cost_error` of any control: a Solution, or expressions in time and states, which may jump.
+    """`.cost` and `.cost_error` of any control: a Solution, or expressions in time and states, which may leap.
 
     The control is projected onto the problem's control set. With `hold`, it is updated only at that interval.
     """

@@ -8,11 +8,11 @@ from symsoc.errors import BuildError, ConvergenceWarning, ProblemError, SymsocEr
 from symsoc.model import reading
 from symsoc.policies.policy import Policy
 from symsoc.problem import Problem, read_overrides
-from symsoc.results.outcome import Outcome
 from symsoc.results.solution import Origin, Solution
 from symsoc.runtime.paths import Resources
 from symsoc.runtime.progress import Progress
 from symsoc.solvers.adaptive.solver import Adaptive
+from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Solver
 
 _LONGEST_CHAIN = 8

@@ -1,6 +1,7 @@
 """The repository itself: its generated files, its examples, its docs and the direction of its imports."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -26,21 +27,33 @@ STAGES = [
     "compiling",
     "runtime",
     "policies",
-    "results",
+    "estimates",
     "solvers",
+    "results",
     "api",
     "sweeping",
 ]
 
 
+def imports():
+    """For each module of the package, the modules of it that it imports: in functions, and for types alone, too."""
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "symsoc").rglob("*.py")}
+    found = {}
+    for module, path in paths.items():
+        statements = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        named = {name for s in statements for a in s.names for name in (s.module, f"{s.module}.{a.name}")}
+        found[module] = named & paths.keys()
+    return found
+
+
 def test_imports_run_one_way():
-    for path in (ROOT / "symsoc").rglob("*.py"):
-        stage = path.relative_to(ROOT / "symsoc").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("symsoc") and stage in STAGES:
-                for used in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert STAGES.index(used) <= STAGES.index(stage), f"{path} imports {used}"
-        assert stage in STAGES or stage.startswith("__")
+    for module, used in imports().items():
+        if not (stage := module.split(".")[1]).startswith("__"):
+            assert all(STAGES.index(other.split(".")[1]) <= STAGES.index(stage) for other in used), module
+
+
+def test_no_import_cycle_within_a_folder():
+    assert list(graphlib.TopologicalSorter(imports()).static_order())  # a cycle raises
 
 
 def test_the_generated_files_are_fresh(tmp_path):

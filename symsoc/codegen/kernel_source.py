@@ -32,7 +32,7 @@ class KernelSource:
     indices: Array
     constants: Array
     lanes: int
-    when: float
+    at_middle: bool
     order: int
     draws: int  # rows of normals before the first step
     normals: int  # rows of normals in each step
@@ -111,7 +111,7 @@ def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
         indices=np.array([*shared.indices, 0], np.intc),
         constants=np.array([*shared.constants, 0.0]),
         lanes=graphs.lanes,
-        when=graphs.when,
+        at_middle=graphs.at_middle,
         order=graphs.order,
         draws=len(system.draws),
         normals=normals,

@@ -19,7 +19,7 @@ _POINTS_AT_ONCE = 16_384  # so that NumPy's temporaries stay in the cache
 
 @dataclass(frozen=True, eq=False)
 class Controller:
-    """With as many `rows` as `knots`, weights are linear between knots, and a repeated knot is a jump.
+    """With as many `rows` as `knots`, weights are linear between knots, and a repeated knot is a break.
 
     With one row fewer, they are constant on each interval.
     """
@@ -44,7 +44,7 @@ class Controller:
         return len(self.rows) < len(self.knots)
 
     @property
-    def jumps(self) -> Array:
+    def breaks(self) -> Array:
         return self.knots if self.is_stepwise else self.knots[1:][np.diff(self.knots) == 0]
 
     @property

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -131,7 +131,3 @@ def _special_function(function: str | sp.Lambda) -> Callable[..., Any]:
             return np.nan
 
     return np.vectorize(at, otypes=[float])
-
-
-def evaluate(outputs: Sequence[Node], inputs: Mapping[str, Any]) -> list[Any]:
-    return Evaluator(outputs)(**inputs)

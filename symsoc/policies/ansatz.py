@@ -45,8 +45,8 @@ class Ansatz(Policy):
         law = formula_law(instance, self.rule, "rule", list(self.coefficients))
         tuned = {weight(i): g.variable("coefficient", i) for i in range(law.width)}
         for node in g.substitute(law.raw, tuned):
-            if switches.jumps(instance.values, node, instance.horizon, law=law.data):
-                raise switches.jump_refusal("rule", self.rule)
+            if switches.is_discontinuous(instance.values, node, instance.horizon, law=law.data):
+                raise switches.discontinuity_refusal("rule", self.rule)
         return law
 
 

@@ -9,7 +9,7 @@ from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.control.formula import formula_controller
 from symsoc.errors import ProblemError
-from symsoc.results.simulation import Simulation
+from symsoc.estimates.simulation import Simulation
 from symsoc.system.instance import Instance
 
 Reference = Callable[[Array, Array], Array]

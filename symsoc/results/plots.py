@@ -7,9 +7,9 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
-from symsoc.results.outcome import History
-from symsoc.results.simulation import Simulation
+from symsoc.estimates.simulation import Simulation
 from symsoc.results.storage import Labels
+from symsoc.solvers.outcome import History
 
 MOST_CURVES = 4
 
@@ -46,8 +46,8 @@ def _finish(ax: Any, across: str, names: list[list[str]], noun: str, title: str)
 def control_curves(
     ax: Any, controller: Controller, labels: Labels, error: float | None, exact: Callable[..., Array] | None
 ) -> None:
-    horizon, jumps = controller.horizon, controller.jumps[:2000]
-    times = np.unique(np.concatenate([np.linspace(0, horizon, 801), jumps, jumps - 1e-9 * horizon]).clip(0, horizon))
+    horizon, breaks = controller.horizon, controller.breaks[:2000]
+    times = np.unique(np.concatenate([np.linspace(0, horizon, 801), breaks, breaks - 1e-9 * horizon]).clip(0, horizon))
     values = controller(times)
     # The bound is on the root mean square over time, so the band has that half-width everywhere.
     band = (error or 0) * np.sqrt(np.mean(np.sum(values**2, axis=1)))

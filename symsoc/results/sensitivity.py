@@ -9,13 +9,13 @@ import sympy as sp
 
 from symsoc.arrays import Array
 from symsoc.errors import ProblemError
+from symsoc.estimates.cost import extrapolate
+from symsoc.estimates.running import Driven
 from symsoc.graph import nodes as g
-from symsoc.results.cost import extrapolate
-from symsoc.results.outcome import Outcome
-from symsoc.results.running import Driven
 from symsoc.runtime.lagrangian import Duals, Lagrangian
 from symsoc.runtime.noise import Noise
 from symsoc.runtime.paths import Paths
+from symsoc.solvers.outcome import Outcome
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
@@ -42,7 +42,7 @@ def _nudged(instance: Instance, symbol: sp.Symbol) -> list[tuple[float, Instance
 
 
 def _stretched(grid: TimeGrid, old: Instance, new: Instance) -> TimeGrid:
-    """The grid, moved along with the horizon and the jumps."""
+    """The grid, moved along with the horizon and the breaks."""
     before, after = (TimeGrid.over(instance.horizon, 1, instance.breaks).base for instance in (old, new))
     if len(before) != len(after):
         before, after = before[[0, -1]], after[[0, -1]]

@@ -14,16 +14,16 @@ from symsoc.codegen.c_export import c_source
 from symsoc.control.controller import Controller
 from symsoc.equations.names import text_latex, variable_latex
 from symsoc.errors import BuildError, ProblemError
+from symsoc.estimates.cost import Estimate, estimate_cost, with_error
+from symsoc.estimates.running import Driven, read_hold
+from symsoc.estimates.simulation import Simulation, simulate
 from symsoc.model import reading
 from symsoc.problem import Problem, instantiate, read_overrides
 from symsoc.results import comparison, plots, storage
-from symsoc.results.cost import Estimate, estimate_cost, with_error
-from symsoc.results.exact import Exact
-from symsoc.results.outcome import History, Outcome
-from symsoc.results.running import Driven, read_hold
 from symsoc.results.sensitivity import sensitivities
-from symsoc.results.simulation import Simulation, simulate
 from symsoc.runtime.paths import Resources
+from symsoc.solvers.outcome import History, Outcome
+from symsoc.solvers.riccati.exact import Exact
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
@@ -192,7 +192,7 @@ class Solution:
             grid = TimeGrid.over(
                 instance.horizon,
                 wanted,
-                driven.jumps if hold or steps is None else instance.breaks,
+                driven.breaks if hold or steps is None else instance.breaks,
                 exactly=steps is not None,
             )
         return simulate(

@@ -15,7 +15,7 @@ from symsoc.control.controller import Controller
 from symsoc.control.law import Law
 from symsoc.errors import ProblemError
 from symsoc.graph.records import from_record, to_record
-from symsoc.results.outcome import History, Outcome
+from symsoc.solvers.outcome import History, Outcome
 
 FORMAT = "symsoc solution"
 VERSION = 1

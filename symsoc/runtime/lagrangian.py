@@ -127,7 +127,7 @@ class Lagrangian:
         return self._tables(means)[:, : len(self.constraints)] * (self.shares > 0)
 
     def _tables(self, means: Array) -> Array:
-        """Each constraint's excess and slopes. Where a limit jumps at the end of a step, its tighter side counts."""
+        """Each constraint's excess and slopes. Where a limit leaps at the end of a step, its tighter side counts."""
         grid, values = self.paths.grid, self.paths.instance.values
         horizon, count = grid.times[-1], len(self.constraints)
         owner = np.concatenate([np.arange(count), self._where[:, 0]])

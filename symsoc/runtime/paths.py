@@ -92,7 +92,7 @@ class Paths:
         grid, needed = self.grid, kernel.table_inputs
         lengths = np.concatenate([grid.lengths, grid.lengths[-1:]])
         inputs = {"dt": [lengths], "dt_before": [np.concatenate([lengths[:1], grid.lengths])]}
-        for suffix, share in (("", self.source.when), ("_start", 0), ("_end", 1)):
+        for suffix, share in (("", self.source.at_middle / 2), ("_start", 0), ("_end", 1)):
             if needed & {f"t{suffix}", f"parameter{suffix}"}:
                 times = grid.times + share * lengths
                 times[-1] = grid.times[-1]

@@ -15,4 +15,4 @@ def step(system: System, control: Control, integrands: list[Node]) -> Move:
     )
 
 
-EULER = Scheme("Euler steps with their exact adjoint", 0.0, step)
+EULER = Scheme("Euler steps with their exact adjoint", False, step)

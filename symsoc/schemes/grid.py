@@ -59,7 +59,7 @@ def grid_graphs(system: System, law: Law) -> PathGraphs:
     return PathGraphs(
         title="the grid scheme (3.21) and (3.24)",
         lanes=LANES,
-        when=0.0,
+        at_middle=False,
         order=1,
         blocks=blocks,
         projection=builder.projection(),

@@ -60,4 +60,4 @@ def backward(system: System) -> Backward:
     return Backward(terminal, carried(y, h_x), [slope * DT for slope in h_u])
 
 
-PAPER = Scheme("the single-sample scheme (3.33)-(3.35)", 0.0, euler.step, backward)
+PAPER = Scheme("the single-sample scheme (3.33)-(3.35)", False, euler.step, backward)

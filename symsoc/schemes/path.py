@@ -29,7 +29,7 @@ class PathGraphs:
 
     title: str
     lanes: int
-    when: float
+    at_middle: bool
     order: int
     blocks: dict[str, Block]
     projection: list[Node] | None  # of the inputs `point`, if P_N applies to the weights
@@ -84,7 +84,7 @@ class PathBuilder:
         return PathGraphs(
             scheme.name,
             lanes,
-            scheme.when,
+            scheme.at_middle,
             move.order,
             blocks,
             projection,

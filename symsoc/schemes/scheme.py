@@ -46,10 +46,10 @@ class Backward(NamedTuple):
 
 @dataclass(frozen=True)
 class Scheme:
-    """Coefficients and the policy are frozen at one time in each step: the share `when` of the way through it."""
+    """Coefficients and the policy are frozen at one time in each step: its middle, or else its start."""
 
     name: str
-    when: float
+    at_middle: bool
     step: Callable[[System, Control, list[Node]], Move]
     backward: Callable[[System], Backward] | None = None  # None: the exact adjoint of `step`
 

@@ -1,6 +1,6 @@
 """A derivative-free step of weak order 2, after Platen's (Kloeden and Platen, section 15.1).
 
-Time is frozen at the middle of the step. That keeps order 2, and never evaluates a coefficient on a jump. With
+Time is frozen at the middle of the step. That keeps order 2, and never evaluates a coefficient on a break. With
 additive noise, or none, all the support points drop out and this is Heun's method.
 """
 
@@ -96,7 +96,7 @@ def _double_integral(r: int, j: int, noises: int) -> Node:
     return normal(r) * normal(j) + area
 
 
-SECOND_ORDER = Scheme("steps of weak order 2 with their exact adjoint", 0.5, step)
+SECOND_ORDER = Scheme("steps of weak order 2 with their exact adjoint", True, step)
 
 
 def held_step(system: System, control: Control, integrands: list[Node]) -> Move:
@@ -109,4 +109,4 @@ def held_step(system: System, control: Control, integrands: list[Node]) -> Move:
     return step(system, lambda _: u, integrands)._replace(order=1)
 
 
-HELD = Scheme("steps with the control held, and their exact adjoint", 0.5, held_step)
+HELD = Scheme("steps with the control held, and their exact adjoint", True, held_step)

@@ -1,1 +1,1 @@
-"""The drivers. They do no algebra and loop over no paths: they choose what the kernels run next."""
+"""The drivers, which choose what the kernels run next. Each solver has a folder; the files here serve several."""

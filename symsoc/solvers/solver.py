@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from symsoc.control.controller import Controller
 from symsoc.control.law import Law
 from symsoc.policies.policy import Family, Policy, Spread
-from symsoc.results.outcome import Outcome
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.paths import Resources
 from symsoc.runtime.progress import Progress
+from symsoc.solvers.outcome import Outcome
 from symsoc.system.instance import Instance
 
 USUAL_STEPS = 50  # for the solvers that do not choose

@@ -27,10 +27,10 @@ class Trial:
         if not family.scheduled:
             self.times, self.mass = grid.times[-1:] / 2, grid.times[-1:]
         elif knots is None:
-            self.times, self.mass = grid.times[:-1] + paths.source.when * grid.lengths, grid.lengths
+            self.times, self.mass = grid.times[:-1] + paths.source.at_middle / 2 * grid.lengths, grid.lengths
         else:
             gaps = np.diff(knots, prepend=0, append=knots[-1])
-            # Of a repeated knot, the first belongs to the time just before the jump.
+            # Of a repeated knot, the first belongs to the time just before the break.
             self.times, self.mass = knots - 1e-9 * knots[-1] * (gaps[1:] == 0), (gaps[1:] + gaps[:-1]) / 2
 
     @cached_property
@@ -86,12 +86,12 @@ class Trial:
         instance, law, grid = self.paths.instance, self.family.law, self.grid
         if not self.family.scheduled:
             return controller_for(instance, law, grid.times[[0, -1]], weights)
-        if self.knots is None and self.paths.source.when:
+        if self.knots is None and self.paths.source.at_middle:
             return controller_for(instance, law, *self._joined(weights))
         return controller_for(instance, law, grid.times if self.knots is None else self.knots, weights)
 
     def _joined(self, middle: Array) -> tuple[Array, Array]:
-        """Knots and rows of a curve through the values at the midpoints, which may jump at the grid's breaks."""
+        """Knots and rows of a curve through the values at the midpoints, which may leap at the grid's breaks."""
         grid = self.grid
         joins = np.ones((grid.steps + 1, 1), bool)
         joins[grid.breaks << grid.halvings] = False

@@ -59,7 +59,7 @@ class Instance(Remembering):
 
     @cached_property
     def breaks(self) -> Array:
-        """The times at which a coefficient may jump, and so the optimal control too."""
+        """The times at which a coefficient may leap, and so the optimal control too."""
         edges = [series.times for series in self.values.series.values() if series.kind == "step"]
         return np.concatenate([*edges, switches.switching_times(self.values, self.system.timed, self.horizon)])
 
@@ -122,5 +122,5 @@ class Instance(Remembering):
                     "control acts. Change `initial`, or let the limit depend on time."
                 )
 
-    def require_no_jumps(self) -> None:
-        self.remember("no jumps", lambda: switches.require_no_jumps(self.values, self.horizon))
+    def require_continuity(self) -> None:
+        self.remember("continuity", lambda: switches.require_continuity(self.values, self.horizon))

@@ -1,4 +1,4 @@
-"""Finding where a formula switches branch: jumps in a state, which are refused, and jumps in time, which steps hit."""
+"""Finding where a formula switches branch: discontinuities in a state, and breaks in time, on which steps fall."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,13 +13,13 @@ from symsoc.graph.nodes import Level, Node
 from symsoc.model.reading import brief
 from symsoc.system.values import Values
 
-_MAY_JUMP = (sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
+_MAY_LEAP = (sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
 
 
 def _switches(roots: Sequence[Node], level: Level) -> list[Node]:
     """Values that change exactly where a branch does."""
     nodes = g.walk(roots)
-    if level == Level.PATH:  # the larger or smaller of two values cannot jump
+    if level == Level.PATH:  # the larger or smaller of two values is continuous
         nodes = [n for n in nodes if n.op != "where" or set(n.args[:2]) != set(n.args[2:])]
     found = [g.where(n.args[0], n.args[1], 1, 0) for n in nodes if n.op == "where"] + [
         n for n in nodes if n.data == "floor"
@@ -56,19 +56,19 @@ def switching_times(values: Values, roots: Sequence[Node], horizon: float, law: 
     return _bisect(branch, times[changes], times[changes + 1])[1]
 
 
-def require_no_jumps(values: Values, horizon: float) -> None:
-    """Refuses a jump in a state or control: its pathwise derivative is zero, so a solver would silently miss it.
+def require_continuity(values: Values, horizon: float) -> None:
+    """Refuses a discontinuity in a state or control: its pathwise derivative is zero, so a solver would silently miss it.
 
-    Continuity is measured, since `x * Heaviside(x)` has no jump, and whether branches meet may hang on a parameter.
+    Continuity is measured, since `x * Heaviside(x)` has no discontinuity, and whether branches meet may hang on a parameter.
     """
     system = values.system
     for argument, term in system.remember("suspects", lambda: _suspects(values)):
         node = system.lower(term)
-        if jumps(values, node, horizon):
-            raise jump_refusal(argument, system.model.shown(term))
+        if is_discontinuous(values, node, horizon):
+            raise discontinuity_refusal(argument, system.model.shown(term))
 
 
-def jump_refusal(argument: str, term: object) -> ProblemError:
+def discontinuity_refusal(argument: str, term: object) -> ProblemError:
     return ProblemError(
         f"`{argument}` jumps as a state or control changes, in {brief(term)}. The gradient cannot see a jump, so the "
         "answer would be wrong. Use a smooth form, such as (1 + tanh(x / width)) / 2 for a step or tanh(x / width) for "
@@ -81,11 +81,11 @@ def _suspects(values: Values) -> list[tuple[str, sp.Expr]]:
     formulas = [("drift", e) for e in model.drift] + [("diffusion", e) for e in model.diffusion.values()]
     formulas += [("running_cost", model.running_cost), ("terminal_cost", model.terminal_cost)]
     formulas += [("Mean", mean.inner) for mean in model.means]
-    terms = [(name, sp.Add(*(a for a in sp.Add.make_args(e) if a.has(*_MAY_JUMP)))) for name, e in formulas]
+    terms = [(name, sp.Add(*(a for a in sp.Add.make_args(e) if a.has(*_MAY_LEAP)))) for name, e in formulas]
     return [(name, term) for name, term in terms if _switches([values.system.lower(term)], Level.PATH)]
 
 
-def jumps(values: Values, node: Node, horizon: float, **arrays: Array) -> bool:
+def is_discontinuous(values: Values, node: Node, horizon: float, **arrays: Array) -> bool:
     """Whether the value leaps where random segments, of all lengths and near every threshold, cross a switch."""
     switches = _switches([node], Level.PATH)
     leaves = [n for n in g.walk([node]) if n.op == "input" and n.level > Level.TIME]
@@ -111,7 +111,7 @@ def jumps(values: Values, node: Node, horizon: float, **arrays: Array) -> bool:
     crossing = np.any(along(zero)[:, 1:] != along(one)[:, 1:], axis=1)
     low, high = _bisect(lambda share: along(share)[:, 1:], zero, one)
     with np.errstate(all="ignore"):
-        # Across a jump, the gap does not shrink with the interval. Across a kink or a root, it does.
+        # Across a discontinuity, the gap does not shrink with the interval. Across a kink or a root, it does.
         near, far = (along(high + width)[:, 0] - along(low - width)[:, 0] for width in (1e-13, 1e-7))
         size = np.abs(along(low)[:, 0]) + np.abs(along(high)[:, 0])
         return bool(np.any(crossing & (np.abs(near) > 0.5 * np.abs(far)) & (np.abs(near) > 1e-9 * size)))

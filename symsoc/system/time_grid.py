@@ -15,15 +15,15 @@ class TimeGrid:
     """The steps of `base`, each halved `halvings` times. Grids of one base share their Brownian paths."""
 
     base: Array
-    breaks: Array  # the indices into `base` where the control may jump, with both ends
+    breaks: Array  # the indices into `base` where the control may leap, with both ends
     halvings: int = 0
 
     @classmethod
-    def over(cls, horizon: float, steps: int, jumps: Array, exactly: bool = False) -> "TimeGrid":
-        """About `steps` steps, that fall on the jumps. If the count must hold `exactly`, it comes before the jumps."""
+    def over(cls, horizon: float, steps: int, breaks: Array, exactly: bool = False) -> "TimeGrid":
+        """About `steps` steps, that fall on the breaks. If the count must hold `exactly`, it comes before the breaks."""
         limits.require_at_most(steps, limits.STEPS, "time steps", "Use fewer `steps`.")
         slack = 1e-9 * horizon
-        inner = np.unique(jumps[(jumps > slack) & (jumps < horizon - slack)])
+        inner = np.unique(breaks[(breaks > slack) & (breaks < horizon - slack)])
         edges = np.concatenate([[0], inner[np.diff(inner, prepend=0) > slack], [horizon]])
         if len(edges) == 2 or (exactly and len(edges) - 1 > steps):
             return cls(np.linspace(0, horizon, steps + 1), np.array([0, steps]))
@@ -32,8 +32,8 @@ class TimeGrid:
         if exactly:
             counts = 1 + np.floor(shares * (steps - len(shares)) + 1e-9).astype(int)
             counts[np.argsort(-shares / counts, kind="stable")[: steps - counts.sum()]] += 1
-        breaks = np.concatenate([[0], np.cumsum(counts)])
-        return cls(np.interp(np.arange(breaks[-1] + 1), breaks, edges), breaks)
+        ends = np.concatenate([[0], np.cumsum(counts)])
+        return cls(np.interp(np.arange(ends[-1] + 1), ends, edges), ends)
 
     @property
     def steps(self) -> int:

@@ -4,12 +4,12 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
-from symsoc.results.outcome import History, Outcome
 from symsoc.runtime.lagrangian import Point
 from symsoc.runtime.noise import TRAINING, Noise, stream
 from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.fit import REPLICATES, Fit
 from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.trial import Trial
 
 MOST_ITERATIONS = 1500

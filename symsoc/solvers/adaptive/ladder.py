@@ -12,13 +12,13 @@ from symsoc import limits
 from symsoc.control.controller import Controller
 from symsoc.errors import ProblemError
 from symsoc.policies.policy import Spread
-from symsoc.results.outcome import Outcome
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.adaptive.budget import Budget, OutOfBudget
 from symsoc.solvers.adaptive.exploring import MOST_FAILURES, MOST_LOOKS, explore
 from symsoc.solvers.adaptive.fit import REPLICATES, Breakdown, Fit
 from symsoc.solvers.adaptive.fitter import Fitter
 from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.solvers.outcome import Outcome
 
 _log = logging.getLogger("symsoc")
 

@@ -31,7 +31,7 @@ class Rungs:
         if not request.steps and (tame := stabiliser(request)):  # longer steps would undo what it does
             steps = max(steps, min(2 << int(tame.growth).bit_length(), MOST_STIFF_STEPS))
         knots = max(min(steps // 2, 8) if request.steps else steps // 4, 1)
-        span = functools.partial(TimeGrid.over, instance.horizon, jumps=instance.breaks)
+        span = functools.partial(TimeGrid.over, instance.horizon, breaks=instance.breaks)
         self.grid = (
             span(steps, exactly=True) if request.steps else instance.remember(("grid", steps), lambda: span(steps))
         )

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from symsoc.control.law import Law
 from symsoc.errors import ProblemError
 from symsoc.model import reading
-from symsoc.results.outcome import Outcome
 from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.launch import single_threaded_blas
 from symsoc.schemes.second_order import HELD, SECOND_ORDER
@@ -14,6 +13,7 @@ from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.ladder import Ladder
 from symsoc.solvers.adaptive.rungs import Rungs
 from symsoc.solvers.adaptive.training import Training
+from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Request, Solver
 
 # The default amounts of work, in operations on one lane. A core does some 4e10 a second.

@@ -8,13 +8,13 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.errors import SolveError
-from symsoc.results.outcome import History, Outcome
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.noise import PILOT, TRAINING, Noise, stream
 from symsoc.solvers.adaptive.adam import Adam
 from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.rungs import Rungs
 from symsoc.solvers.curvature import measure_curvature
+from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.penalties import compliances, natural_penalties, worst_violation
 from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial

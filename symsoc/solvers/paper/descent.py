@@ -8,9 +8,9 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.codegen import job as layout
 from symsoc.errors import ProblemError, SolveError
-from symsoc.results.outcome import History, Outcome
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.noise import Noise
+from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.solver import Request
 from symsoc.solvers.trial import Trial
 

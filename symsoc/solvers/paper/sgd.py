@@ -13,7 +13,6 @@ from symsoc.control.law import Law
 from symsoc.errors import SolveError
 from symsoc.model import reading
 from symsoc.policies.policy import Spread
-from symsoc.results.outcome import Outcome
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.noise import CHOICES, PILOT, TRAINING, Noise, stream
@@ -21,7 +20,8 @@ from symsoc.runtime.paths import Paths
 from symsoc.schemes.euler import EULER
 from symsoc.schemes.paper import PAPER
 from symsoc.solvers.curvature import measure_curvature
-from symsoc.solvers.descent import Descent
+from symsoc.solvers.outcome import Outcome
+from symsoc.solvers.paper.descent import Descent
 from symsoc.solvers.penalties import compliances, natural_penalties, worst_violation
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
 from symsoc.solvers.starting import first_weights, scout

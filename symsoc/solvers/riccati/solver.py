@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from symsoc.control.law import Law
 from symsoc.errors import ProblemError
-from symsoc.results.exact import Exact
-from symsoc.results.outcome import History, Outcome
 from symsoc.runtime.kernel import Kernel
+from symsoc.solvers.outcome import History, Outcome
+from symsoc.solvers.riccati.exact import Exact
 from symsoc.solvers.solver import Request, Solver
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 

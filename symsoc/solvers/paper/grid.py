@@ -14,13 +14,13 @@ from symsoc.model import reading
 from symsoc.policies.open_loop import OpenLoop
 from symsoc.policies.policy import Spread
 from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_points, require_few_states
-from symsoc.results.outcome import History, Outcome
 from symsoc.runtime.kernel import Kernel, make_kernel
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import TRAINING, Noise, stream
 from symsoc.schemes.grid import LANES, grid_graphs
-from symsoc.solvers import fixed_point
-from symsoc.solvers.descent import Descent
+from symsoc.solvers.outcome import History, Outcome
+from symsoc.solvers.paper import fixed_point
+from symsoc.solvers.paper.descent import Descent
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
 from symsoc.solvers.starting import first_weights, scout
 from symsoc.solvers.trial import Trial

@@ -45,11 +45,11 @@ class Driven:
         self.controller.require_sizes(self.instance.system.states, self.instance.system.controls)
 
     @cached_property
-    def jumps(self) -> Array:
+    def breaks(self) -> Array:
         instance, controller = self.instance, self.controller
         own = switches.switching_times(instance.values, controller.law.raw, instance.horizon, controller.law.data)
         if self.hold is None:
-            return np.concatenate([instance.breaks, controller.jumps, own])
+            return np.concatenate([instance.breaks, controller.breaks, own])
         return np.concatenate([instance.breaks, np.arange(0, instance.horizon, self.hold)])
 
     @cached_property

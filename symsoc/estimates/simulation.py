@@ -6,7 +6,7 @@ import numpy as np
 
 from symsoc import limits
 from symsoc.arrays import Array
-from symsoc.results.running import Driven
+from symsoc.estimates.running import Driven
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Duals, Lagrangian
 from symsoc.runtime.noise import SIMULATION, Noise, stream

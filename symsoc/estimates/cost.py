@@ -9,7 +9,7 @@ import numpy as np
 
 from symsoc import limits
 from symsoc.arrays import Array
-from symsoc.results.running import Driven
+from symsoc.estimates.running import Driven
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Lagrangian
 from symsoc.runtime.noise import EVALUATION, Noise, stream
@@ -53,7 +53,7 @@ def estimate_cost(driven: Driven, seed: int, tolerance: float, steps: int | None
 def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, steps: int | None = None) -> Estimate:
     """Measures on three nested grids with the same Brownian paths, and refines whichever error is the larger."""
     instance = driven.instance
-    grid = TimeGrid.over(instance.horizon, steps or resolving_steps(instance, 16), driven.jumps, exactly=bool(steps))
+    grid = TimeGrid.over(instance.horizon, steps or resolving_steps(instance, 16), driven.breaks, exactly=bool(steps))
     noise = Noise(stream(seed, EVALUATION), 64 * REPLICATES if instance.model.is_random else 1, REPLICATES)
     levels: list[Array] = []
     spent, best, expected = 0.0, None, 0.0
