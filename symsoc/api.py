@@ -19,7 +19,7 @@ from symsoc.results.solution import Origin, Solution
 from symsoc.runtime.paths import Resources
 from symsoc.runtime.progress import Progress
 from symsoc.solvers.adaptive.solver import Adaptive
-from symsoc.solvers.riccati.solver import Riccati
+from symsoc.solvers.choice import require_fit
 from symsoc.solvers.solver import Request, Solver
 from symsoc.solvers.starting import resting_spread
 from symsoc.system.instance import Instance
@@ -72,8 +72,7 @@ def solve_quietly(
     overrides = read_overrides(problem, parameters)
     instance = instantiate(problem, overrides)
     request = _request(instance, solver, policy, steps, guess, seed, Resources.of(threads, executor), progress)
-    method = method_name(solver, policy)
-    origin = Origin(problem, overrides, method, request.seed, request.resources.threads)
+    origin = Origin(problem, overrides, solver.method(policy), request.seed, request.resources.threads)
     outcome = None
     try:
         outcome = solver.run(request)
@@ -86,51 +85,19 @@ def solve_quietly(
     return Solution(outcome, origin, instance)
 
 
-def method_name(solver: Solver, policy: Policy | None) -> str:
-    name = type(solver).__name__
-    return name if isinstance(solver, Riccati) else f"{name} on {type(policy or OpenLoop()).__name__}"
-
-
-def check_choices(solver: Any, policy: Any) -> None:
-    if isinstance(solver, Policy):
-        raise ProblemError(
-            f"{type(solver).__name__} is a policy, not a solver. Write solve(problem, policy={solver!r})."
-        )
-    if not isinstance(solver, Solver):
-        raise ProblemError(f"`solver` must be Adaptive(), SGD(iterations), Grid() or Riccati(), not {solver!r}.")
-    if policy is not None and not isinstance(policy, Policy):
-        raise ProblemError(
-            f"`policy` must be OpenLoop(), Surface(), Affine(), Ansatz(...) or Neural(), not {policy!r}."
-        )
-    if policy is not None and isinstance(solver, Riccati):
-        raise ProblemError(
-            "Riccati() takes no policy: its answer is the optimal feedback. Policies go with Adaptive() and SGD(...), "
-            "and OpenLoop() and Surface() also with Grid()."
-        )
-
-
 def _request(
     instance: Instance, solver: Solver, policy: Policy | None, steps: Any, guess: Any, seed: Any, resources: Resources,
     progress: bool | None,
 ) -> Request:  # fmt: skip
-    check_choices(solver, policy)
+    require_fit(solver, policy, instance)
     policy = policy or OpenLoop()
-    instance.require_continuity()
     if instance.model.constraints:
         instance.require_feasible_start()
     if policy.feedback:
         reach.require_means_where_noisy(instance.model, feedback=True)
     start = None if guess is None else _read_control(instance, guess, "guess")
-    label = type(solver).__name__
-    return Request(
-        instance,
-        policy,
-        _read_steps(steps),
-        start,
-        reading.count(seed, "seed", 0),
-        resources,
-        Progress(progress, label),
-    )
+    bar = Progress(progress, type(solver).__name__)
+    return Request(instance, policy, _read_steps(steps), start, reading.count(seed, "seed", 0), resources, bar)
 
 
 def _read_steps(steps: Any) -> int | None:
@@ -171,5 +138,5 @@ def emit(
     instance = instantiate(problem, {model.shown(p): 1.0 for p, value in model.values.items() if value is None})
     request = _request(instance, solver, policy, None, None, 0, Resources(), False)
     kernel = solver.kernel(request, request.family(resting_spread(instance)).law)
-    name = method_name(solver, policy).lower().replace(" on ", "_")
+    name = solver.method(policy).lower().replace(" on ", "_")
     return files.write_text(Path(folder) / f"{name}.pyx", kernel.source.text)

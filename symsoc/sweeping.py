@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from symsoc.api import DEFAULT_SOLVER, check_choices, method_name, solve_quietly
+from symsoc.api import DEFAULT_SOLVER, solve_quietly
 from symsoc.errors import BuildError, ConvergenceWarning, ProblemError, SymsocError
 from symsoc.model import reading
 from symsoc.policies.policy import Policy
@@ -11,7 +11,7 @@ from symsoc.problem import Problem, read_overrides
 from symsoc.results.solution import Origin, Solution
 from symsoc.runtime.paths import Resources
 from symsoc.runtime.progress import Progress
-from symsoc.solvers.adaptive.solver import Adaptive
+from symsoc.solvers.choice import require_pair
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Solver
 
@@ -37,7 +37,7 @@ def sweep(
     A case that fails has its error in its place, and a warning names it. The other arguments are as for `solve`;
     `executor` spreads the cases, and changes no bit of the results.
     """
-    check_choices(solver, policy)
+    require_pair(solver, policy)
     if hasattr(cases, "items"):
         raise ProblemError("`cases` must be a list of dicts, one a case, such as [{sigma: v} for v in (0.1, 0.2)].")
     common, resources = read_overrides(problem, parameters), Resources.of(threads, executor)
@@ -56,9 +56,7 @@ def sweep(
             for case, found in zip(
                 chain, tasks[number].result() if tasks else _solve_chain(chain, *settings), strict=True
             ):
-                origin = Origin(
-                    problem, case, method_name(solver, policy), reading.count(seed, "seed", 0), resources.threads
-                )
+                origin = Origin(problem, case, solver.method(policy), reading.count(seed, "seed", 0), resources.threads)
                 results.append(Solution(found, origin) if isinstance(found, Outcome) else found)
             bar.show(len(results) / len(cases))
     except BaseException as stop:
@@ -95,8 +93,8 @@ def _solve_chain(
             except SymsocError as error:
                 found = error.with_traceback(None)
         results.append(found._outcome if isinstance(found, Solution) else found)
-        # The other solvers' answers depend on where they start, and should not depend on the order of the cases.
-        neighbour = found if isinstance(found, Solution) and isinstance(solver, Adaptive) and found.converged else None
+        # An answer that depends on its start should not depend on the order of the cases.
+        neighbour = found if isinstance(found, Solution) and solver.forgets_its_start and found.converged else None
     return results
 
 

@@ -123,7 +123,9 @@ def test_sampling_gives_the_same_bits_on_any_thread_count():
 
 
 def test_refusals():
-    with pytest.raises(symsoc.ProblemError, match=r"50\*\*10.*Adaptive"):
+    with pytest.raises(
+        symsoc.ProblemError, match=r"more than 3 states\. Use Adaptive\(\) or SGD\(iterations\) or Riccati"
+    ):
         symsoc.solve(symsoc.Problem(**cases.shared_control().spec), Grid())
     with pytest.raises(symsoc.ProblemError, match="both Grid and Surface"):
         symsoc.solve(problem(), Grid(points=9), policy=Surface(points=9))

@@ -1,5 +1,7 @@
 """Bad input gets a ProblemError that names the cause, before anything is compiled."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import sympy.stats
 
 import symsoc
 from symsoc import SGD, Grid, Mean, Series, Surface
+from symsoc.model.features import Feature
 from tests.support import a, problem, t, u, v, x, y
 
 pytestmark = pytest.mark.usefixtures("no_compiler")
@@ -134,3 +137,22 @@ def test_a_function_with_no_c_form():
 def test_a_bad_call(call, message):
     with pytest.raises(symsoc.ProblemError, match=message):
         call()
+
+
+def test_a_solver_refuses_what_it_does_not_declare_and_names_one_that_fits():
+    class Deaf(symsoc.Adaptive):
+        supports = symsoc.Adaptive.supports - {Feature.NOISE}
+
+    with pytest.raises(symsoc.ProblemError, match=r"Deaf cannot take noise\. Use Adaptive\(\) or SGD.* or Riccati"):
+        symsoc.solve(problem(), Deaf())
+    with pytest.raises(
+        symsoc.ProblemError, match=r"Grid cannot take a Mean.* Use Adaptive\(\) or SGD\(iterations\)\.$"
+    ):
+        symsoc.solve(problem(terminal_constraints=[Mean(x) <= 0]), Grid())
+
+
+def test_a_new_field_of_the_model_cannot_pass_unread():
+    model = problem()._model
+    wider = dataclasses.make_dataclass("Wider", ["events"], bases=(type(model),), frozen=True)
+    with pytest.raises(KeyError, match="events"):
+        _ = wider(*(getattr(model, field.name) for field in dataclasses.fields(model)), events=["jump"]).features

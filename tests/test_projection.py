@@ -63,9 +63,10 @@ def nearest_by_scipy(limits, time, point):
             smooth.append(
                 relation.xreplace({kink: sign * kink.args[0] for kink, sign in zip(kinks, signs, strict=True)})
             )
+    rooms = [slack({"constraints": [relation]}, time) for relation in smooth]
     conditions = [
-        {"type": "eq" if c.is_Equality else "ineq", "fun": lambda w, f=slack({"constraints": [c]}, time): f(w)[0]}
-        for c in smooth
+        {"type": "eq" if relation.is_Equality else "ineq", "fun": lambda w, room=room: room(w)[0]}
+        for relation, room in zip(smooth, rooms, strict=True)
     ]
     bounds = [limits.get("bounds", {}).get(control, (None, None)) for control in controls]
     return minimize(

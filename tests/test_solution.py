@@ -114,3 +114,11 @@ def test_plots_of_hostile_names_and_several_states():
     figure.canvas.draw()
     assert figure.axes[0].get_xlabel() == "$y$"
     plt.close("all")
+
+
+def test_repr_computes_nothing_and_print_shows_the_cost():
+    solution = symsoc.solve(problem(drift=[u - x / 7]), symsoc.SGD(100, 0.1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("symsoc.compiling.library.load", None)
+        assert "not computed" in repr(solution)
+    assert "±" in str(solution) and repr(solution) == str(solution)

@@ -12,6 +12,7 @@ from symsoc.equations.linear_quadratic import recognise
 from symsoc.equations.pages import Pages
 from symsoc.equations.riccati import RiccatiEquations
 from symsoc.errors import ProblemError
+from symsoc.model.features import LINEAR_QUADRATIC, PATHS, first_unsupported, require_support
 from symsoc.model.model import Model
 
 TITLES = {
@@ -36,6 +37,7 @@ class Equations:
     """The maximum principle for one problem, as SymPy objects in the user's own symbols, derived on first use."""
 
     def __init__(self, model: Model, adjoints: Sequence[str] = ("Y", "Z")) -> None:
+        require_support("derive", PATHS, model.evidence)
         self._model, self._derivation = model, Derivation(model, adjoints)
 
     def _column(self, entries: Sequence[sp.Expr]) -> sp.Matrix:
@@ -77,18 +79,18 @@ class Equations:
     @cached_property
     def riccati(self) -> RiccatiEquations | None:
         """None unless the problem is linear-quadratic, with no constraints and a control that is not free of cost."""
-        try:
-            problem = recognise(self._model)
-        except ProblemError:
-            return None
-        curved = (
-            {i for i, j in problem.running if i == j} | {j for _, j in problem.noise} | set(problem.unused_controls)
-        )
-        return (
-            RiccatiEquations(self._derivation, problem)
-            if curved >= set(range(problem.states + 1, problem.size))
-            else None
-        )
+        return None if isinstance(self._riccati, str) else self._riccati
+
+    @cached_property
+    def _riccati(self) -> RiccatiEquations | str:
+        if lacking := first_unsupported(LINEAR_QUADRATIC, self._model.evidence):
+            return f"it does not cover {lacking}"
+        if isinstance(problem := recognise(self._model), str):
+            return f"the problem is not linear-quadratic: {problem}"
+        curved = {i for i, j in problem.running if i == j} | {j for _, j in problem.noise} | {*problem.unused_controls}
+        if not curved >= set(range(problem.states + 1, problem.size)):
+            return "a control has neither a quadratic cost nor a part in the noise."
+        return RiccatiEquations(self._derivation, problem)
 
     @cached_property
     def _pages(self) -> Pages:
@@ -106,10 +108,7 @@ class Equations:
         if part is not None and part not in TITLES:
             raise ProblemError(f"`part` must be None or one of {list(TITLES)}, not {part!r}.")
         if part == "riccati" and self.riccati is None:
-            recognise(self._model)
-            raise ProblemError(
-                "There is no Riccati equation: a control has neither a quadratic cost nor a part in the noise."
-            )
+            raise ProblemError(f"There is no Riccati equation: {self._riccati}")
         parts = self._parts(part) if part else self._parts()
         return "\n".join(f"% {title}\n\\begin{{align*}}\n{body}\n\\end{{align*}}" for title, body in parts)
 

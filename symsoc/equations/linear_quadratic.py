@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symsoc.errors import ProblemError
 from symsoc.model.model import Model
-from symsoc.model.polynomial import NotPolynomial, polynomial_terms
+from symsoc.model.polynomial import NotPolynomial, Terms, polynomial_terms
 from symsoc.model.reading import brief
 
 Entries = dict[tuple[int, int], sp.Expr]
@@ -41,26 +40,17 @@ class LinearQuadratic:
         return [i for i in range(self.states + 1, self.size) if i not in used]
 
 
-def recognise(model: Model) -> LinearQuadratic:
-    """Raises a ProblemError that names what is not linear-quadratic."""
-    obstacles = {
-        "`bounds` or `constraints` on the controls": model.has_control_set,
-        "a Mean, or a constraint on a state": model.means,
-        "random parameters": model.random_parameters,
-    }
-    for what in filter(obstacles.get, obstacles):
-        raise ProblemError(f"The Riccati equation does not cover {what}. Use Adaptive() with policy=Affine().")
+def recognise(model: Model) -> LinearQuadratic | str:
+    """The coefficients; or else a sentence that names what is not linear-quadratic."""
     d = len(model.states)
     index = {x: i for i, x in enumerate(model.states)} | {u: d + 1 + i for i, u in enumerate(model.controls)}
 
-    def terms(expr: sp.Expr, argument: str, degree: int) -> dict[tuple[int, ...], sp.Expr]:
-        try:
-            return polynomial_terms(expr, index, degree)
-        except NotPolynomial as failure:
-            raise ProblemError(
-                f"The problem is not linear-quadratic: `{argument}` holds {brief(model.shown(failure.term))}, which is "
-                f"not {'linear' if degree == 1 else 'quadratic'} in the states and controls. Use Adaptive()."
-            ) from None
+    reading = ""
+
+    def terms(expr: sp.Expr, argument: str, degree: int) -> Terms:
+        nonlocal reading
+        reading = f"`{argument}` holds {{}}, which is not {'linear' if degree == 1 else 'quadratic'}"
+        return polynomial_terms(expr, index, degree)
 
     def rows(expressions: list[sp.Expr], argument: str) -> Entries:
         found = {(i, (*m, d)[0]): (m, c) for i, e in enumerate(expressions) for m, c in terms(e, argument, 1).items()}
@@ -73,12 +63,9 @@ def recognise(model: Model) -> LinearQuadratic:
             entries[i, j] = entries[j, i] = coefficient * (2 if i == j else 1)
         return entries
 
-    return LinearQuadratic(
-        states=d,
-        controls=len(model.controls),
-        drift=rows(list(model.drift), "drift"),
-        noise=rows(list(model.diffusion.values()), "diffusion"),
-        noise_entries=list(model.diffusion),
-        running=form(model.running_cost, "running_cost"),
-        terminal=form(model.terminal_cost, "terminal_cost"),
-    )
+    try:
+        drift, noise = rows(list(model.drift), "drift"), rows(list(model.diffusion.values()), "diffusion")
+        costs = form(model.running_cost, "running_cost"), form(model.terminal_cost, "terminal_cost")
+    except NotPolynomial as failure:
+        return f"{reading.format(brief(model.shown(failure.term)))} in the states and controls."
+    return LinearQuadratic(d, len(model.controls), drift, noise, list(model.diffusion), *costs)

@@ -29,16 +29,10 @@ class Estimate(NamedTuple):
     cost_error: float  # a 95% bound
 
     def __str__(self) -> str:
-        return with_error(self.cost, self.cost_error)
-
-
-def with_error(value: float, error: float) -> str:
-    digits = (
-        10
-        if not error > 0 or not value
-        else math.floor(math.log10(abs(value))) - math.floor(math.log10(min(error, 1e300))) + 2
-    )
-    return f"{value:.{min(max(digits, 2), 10)}g} ± {error:.2g}"
+        value, error, digits = *self, 10
+        if error > 0 and value:
+            digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(min(error, 1e300))) + 2
+        return f"{value:.{min(max(digits, 2), 10)}g} ± {error:.2g}"
 
 
 def estimate_cost(driven: Driven, seed: int, tolerance: float, steps: int | None = None) -> Estimate:

@@ -11,6 +11,7 @@ from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.control.law import Law, plain_values
 from symsoc.model import reading
+from symsoc.model.features import PATHS, require_support
 from symsoc.runtime.kernel import path_kernel
 from symsoc.runtime.paths import Paths, Resources
 from symsoc.schemes.path import Purpose
@@ -42,6 +43,7 @@ class Driven:
     hold: float | None = None
 
     def __post_init__(self) -> None:
+        require_support("A simulation", PATHS, self.instance.evidence)
         self.controller.require_sizes(self.instance.system.states, self.instance.system.controls)
 
     @cached_property

@@ -1,10 +1,13 @@
 """The canonical form of a problem. Every later stage starts from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import sympy as sp
 
+from symsoc.limits import MESH_STATES
+from symsoc.model.features import SURE, Feature
 from symsoc.model.polynomial import Terms
 from symsoc.model.renaming import Renaming
 from symsoc.model.series import Series
@@ -51,6 +54,18 @@ class Draw:
     distribution: sp.Basic  # its arguments may hold canonical parameters
 
 
+_PLAIN = {"names", "time", "states", "controls", "values", "horizon", "initial", "drift", "noises", "bounds"}
+_PLAIN |= {"running_cost", "terminal_cost"}
+_FEATURE_OF = {
+    "diffusion": Feature.NOISE,
+    "draws": Feature.RANDOM_VARIABLES,
+    "random_parameters": Feature.RANDOM_PARAMETERS,
+    "control_set": Feature.CONTROL_SET,
+    "means": Feature.MEANS,
+    "constraints": Feature.MEANS,
+}
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     names: Renaming
@@ -72,9 +87,19 @@ class Model:
     means: tuple[MeanTerm, ...]
     constraints: tuple[MeanConstraint, ...]
 
+    @cached_property
+    def features(self) -> frozenset[Feature]:
+        """A field that `_FEATURE_OF` does not know fails here, so that no solver can pass over it."""
+        present = {_FEATURE_OF[f.name] for f in fields(self) if f.name not in _PLAIN and getattr(self, f.name)}
+        derived = {Feature.CONTROL_SET: self.has_control_set, Feature.MANY_STATES: len(self.states) > MESH_STATES}
+        return frozenset(present | set(filter(derived.get, derived)))
+
+    def evidence(self, feature: Feature) -> str | None:
+        return "" if feature in self.features else None
+
     @property
     def is_random(self) -> bool:
-        return bool(self.diffusion or self.draws)
+        return not self.features <= SURE
 
     @property
     def has_control_set(self) -> bool:

@@ -46,7 +46,7 @@ class Ansatz(Policy):
         tuned = {weight(i): g.variable("coefficient", i) for i in range(law.width)}
         for node in g.substitute(law.raw, tuned):
             if switches.is_discontinuous(instance.values, node, instance.horizon, law=law.data):
-                raise switches.discontinuity_refusal("rule", self.rule)
+                raise ProblemError(switches.describe_discontinuity("rule", self.rule))
         return law
 
 

@@ -37,7 +37,7 @@ class Surface(Policy):
 
     def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
         states = instance.system.states
-        require_few_states(states, self.points, "Surface", "Use policy=Affine() or policy=Neural().")
+        limits.require_at_most(states, limits.MESH_STATES, "states on a Surface", "Use Affine() or Neural().")
         if self.points is not None:
             shape = read_points(instance, self.points)
             coarser = detail == 0  # a fixed mesh is compared with one half as fine, to estimate its error
@@ -53,15 +53,6 @@ class Surface(Policy):
         family = MeshValues(mesh, instance.system.controls, spread)
         family.refinable = detail == 0 or (self.points is None and shape[0] < _MOST_POINTS[states])
         return family
-
-
-def require_few_states(states: int, points: Any, name: str, fix: str) -> None:
-    if states > limits.MESH_STATES:
-        side = points if isinstance(points, int) else 50
-        raise ProblemError(
-            f"{name} handles up to {limits.MESH_STATES} states, and this problem has {states}: a mesh of {side} points "
-            f"a side would hold {side}**{states}, about 1e{states * math.log10(side):.0f}, points. {fix}"
-        )
 
 
 def _by_state(instance: Instance, given: dict[Any, Any], argument: str) -> dict[int, Any]:

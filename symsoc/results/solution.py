@@ -14,7 +14,7 @@ from symsoc.codegen.c_export import c_source
 from symsoc.control.controller import Controller
 from symsoc.equations.names import text_latex, variable_latex
 from symsoc.errors import BuildError, ProblemError
-from symsoc.estimates.cost import Estimate, estimate_cost, with_error
+from symsoc.estimates.cost import Estimate, estimate_cost
 from symsoc.estimates.running import Driven, read_hold
 from symsoc.estimates.simulation import Simulation, simulate
 from symsoc.model import reading
@@ -271,14 +271,15 @@ class Solution:
         plots.convergence(ax, self.history)
         return ax.figure
 
-    def _summary(self) -> list[tuple[str, str]]:
+    def _summary(self, measure: bool = True) -> list[tuple[str, str]]:
         labels, feedback = self._labels, self._controller.law.feedback
+        known = measure or self._outcome.cost or "_estimate" in self.__dict__
         error = (
             "not estimated" if self.control_error is None else f"at most {self.control_error:.1e} (relative L2, 95%)"
         )
         rows = [
             ("method", f"{labels.method}, {len(self.times) - 1:,} steps"),
-            ("cost", f"{with_error(self.cost, self.cost_error)} (95%)"),
+            ("cost", f"{self._estimate} (95%)" if known else "not computed yet: print the Solution, or read .cost"),
             ("control error", error),
             (
                 "converged",
@@ -292,8 +293,12 @@ class Solution:
             )
         return rows
 
+    def __str__(self) -> str:
+        return _table(self._summary())
+
     def __repr__(self) -> str:
-        return "\n".join(["Solution", *(f"  {name:<14} {text}" for name, text in self._summary())])
+        """Only what is known: a debugger or a log should neither compile nor sample."""
+        return _table(self._summary(measure=False))
 
     def _repr_latex_(self) -> str:
         rows = (
@@ -301,6 +306,10 @@ class Solution:
             for name, text in self._summary()
         )
         return "$$\\begin{array}{ll}\n" + " \\\\\n".join(rows) + "\n\\end{array}$$"
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(["Solution", *(f"  {name:<14} {text}" for name, text in rows)])
 
 
 def load(path: files.PathLike) -> Solution:

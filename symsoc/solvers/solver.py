@@ -3,9 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from symsoc.control.controller import Controller
 from symsoc.control.law import Law
+from symsoc.errors import ProblemError
+from symsoc.model.features import Feature
+from symsoc.policies.open_loop import OpenLoop
 from symsoc.policies.policy import Family, Policy, Spread
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.paths import Resources
@@ -32,9 +36,20 @@ class Request:
 
 
 class Solver(ABC):
+    supports: ClassVar[frozenset[Feature]]  # every other feature is refused before `run`
+    policies: ClassVar[tuple[type[Policy], ...]] = (Policy,)
+    forgets_its_start: ClassVar[bool] = False  # whether the answer is the same, to a tolerance, from any start near it
+
     @abstractmethod
     def run(self, request: Request) -> Outcome: ...
 
-    @abstractmethod
     def kernel(self, request: Request, law: Law) -> Kernel:
         """The kernel that `run` uses for this law."""
+        raise ProblemError(f"{type(self).__name__} compiles no kernel. Emit another solver's.")
+
+    @classmethod
+    def takes(cls, policy: Policy | None) -> bool:
+        return policy is None or isinstance(policy, cls.policies)
+
+    def method(self, policy: Policy | None) -> str:
+        return type(self).__name__ + f" on {type(policy or OpenLoop()).__name__}" * bool(self.policies)

@@ -10,6 +10,7 @@ from symsoc.arrays import Array
 from symsoc.errors import ProblemError, SolveError
 from symsoc.graph import nodes as g
 from symsoc.graph.nodes import Node
+from symsoc.model.features import Feature
 from symsoc.model.model import Value
 from symsoc.system import checks, switches
 from symsoc.system.memory import Remembering
@@ -122,5 +123,9 @@ class Instance(Remembering):
                     "control acts. Change `initial`, or let the limit depend on time."
                 )
 
-    def require_continuity(self) -> None:
-        self.remember("continuity", lambda: switches.require_continuity(self.values, self.horizon))
+    def evidence(self, feature: Feature) -> str | None:
+        if feature is Feature.DISCONTINUITY:
+            return self.remember(feature, lambda: switches.find_discontinuity(self.values, self.horizon))
+        if feature is Feature.NONLINEARITY:
+            return found if isinstance(found := self.system.linear_quadratic, str) else None
+        return self.model.evidence(feature)

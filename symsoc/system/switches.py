@@ -6,7 +6,6 @@ import numpy as np
 import sympy as sp
 
 from symsoc.arrays import Array
-from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.nodes import Level, Node
@@ -56,20 +55,17 @@ def switching_times(values: Values, roots: Sequence[Node], horizon: float, law: 
     return _bisect(branch, times[changes], times[changes + 1])[1]
 
 
-def require_continuity(values: Values, horizon: float) -> None:
-    """Refuses a discontinuity in a state or control: its pathwise derivative is zero, so a solver would silently miss it.
-
-    Continuity is measured, since `x * Heaviside(x)` has no discontinuity, and whether branches meet may hang on a parameter.
-    """
+def find_discontinuity(values: Values, horizon: float) -> str | None:
+    """Continuity is measured: `x * Heaviside(x)` is continuous, and whether branches meet may hang on a parameter."""
     system = values.system
     for argument, term in system.remember("suspects", lambda: _suspects(values)):
-        node = system.lower(term)
-        if is_discontinuous(values, node, horizon):
-            raise discontinuity_refusal(argument, system.model.shown(term))
+        if is_discontinuous(values, system.lower(term), horizon):
+            return describe_discontinuity(argument, system.model.shown(term))
+    return None
 
 
-def discontinuity_refusal(argument: str, term: object) -> ProblemError:
-    return ProblemError(
+def describe_discontinuity(argument: str, term: object) -> str:
+    return (
         f"`{argument}` jumps as a state or control changes, in {brief(term)}. The gradient cannot see a jump, so the "
         "answer would be wrong. Use a smooth form, such as (1 + tanh(x / width)) / 2 for a step or tanh(x / width) for "
         "a sign; or a kink, such as Max(x, 0)."

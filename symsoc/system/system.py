@@ -6,6 +6,7 @@ from functools import cached_property
 
 import sympy as sp
 
+from symsoc.equations.linear_quadratic import LinearQuadratic, recognise
 from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.lowering import Lowering
@@ -70,6 +71,10 @@ class System(Remembering):
         """The largest parts of the problem that depend on time and parameters alone."""
         roots = [*self.formulas, *self.excesses, *self.control_set.coefficients]
         return [node for node in g.walk(roots, lambda n: n.level <= Level.TIME) if node.level == Level.TIME]
+
+    @cached_property
+    def linear_quadratic(self) -> LinearQuadratic | str:
+        return recognise(self.model)
 
     @cached_property
     def is_linear_quadratic(self) -> bool:

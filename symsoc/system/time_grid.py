@@ -20,7 +20,7 @@ class TimeGrid:
 
     @classmethod
     def over(cls, horizon: float, steps: int, breaks: Array, exactly: bool = False) -> "TimeGrid":
-        """About `steps` steps, that fall on the breaks. If the count must hold `exactly`, it comes before the breaks."""
+        """About `steps` steps, that fall on the breaks. A count that must hold `exactly` comes first."""
         limits.require_at_most(steps, limits.STEPS, "time steps", "Use fewer `steps`.")
         slack = 1e-9 * horizon
         inner = np.unique(breaks[(breaks > slack) & (breaks < horizon - slack)])

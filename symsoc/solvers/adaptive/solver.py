@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from symsoc.control.law import Law
 from symsoc.errors import ProblemError
 from symsoc.model import reading
+from symsoc.model.features import PATH_GRADIENTS
 from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.launch import single_threaded_blas
 from symsoc.schemes.second_order import HELD, SECOND_ORDER
@@ -33,6 +34,8 @@ class Adaptive(Solver):
 
     tolerance: float = 1e-3
     time_limit: float | None = None
+    supports = PATH_GRADIENTS
+    forgets_its_start = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tolerance", reading.positive(self.tolerance, "tolerance"))

@@ -11,9 +11,10 @@ from symsoc.control.law import Law
 from symsoc.control.mesh import Mesh
 from symsoc.errors import ProblemError
 from symsoc.model import reading
+from symsoc.model.features import Feature
 from symsoc.policies.open_loop import OpenLoop
 from symsoc.policies.policy import Spread
-from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_points, require_few_states
+from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_points
 from symsoc.runtime.kernel import Kernel, make_kernel
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import TRAINING, Noise, stream
@@ -49,6 +50,9 @@ class Grid(Solver):
     iterations: Any = None
     rate: Any = None
     domain: Any = None
+    # With means or random parameters, Y and Z are no functions of (t, x).
+    supports = frozenset({Feature.NOISE, Feature.RANDOM_VARIABLES, Feature.CONTROL_SET, Feature.NONLINEARITY})
+    policies = (OpenLoop, Surface)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "paths", reading.count(self.paths, "paths"))
@@ -58,22 +62,7 @@ class Grid(Solver):
 
     def kernel(self, request: Request, law: Law) -> Kernel:
         instance = request.instance
-        self._require_suitable(request)
         return make_kernel(instance.system, ("grid", law.raw), lambda: grid_graphs(instance.system, law))
-
-    def _require_suitable(self, request: Request) -> None:
-        model = request.instance.model
-        require_few_states(len(model.states), self.points, "Grid", "Use Adaptive() or SGD(...), which need no mesh.")
-        if not isinstance(request.policy, (OpenLoop, Surface)):
-            raise ProblemError(
-                f"Grid takes OpenLoop() or Surface(), not {type(request.policy).__name__}. The others go "
-                "with Adaptive() or SGD(...)."
-            )
-        if model.means or model.random_parameters:
-            what = "a Mean, or a constraint on a state" if model.means else "random parameters"
-            raise ProblemError(
-                f"Grid cannot take {what}: Y and Z are then no functions of (t, x). Use Adaptive() or SGD(...)."
-            )
 
     def _setting(self, request: Request, name: str) -> Any:
         own, other = getattr(self, name), getattr(request.policy, name, None)
@@ -85,7 +74,6 @@ class Grid(Solver):
 
     def run(self, request: Request, supplied: tuple[Array, Array] | None = None) -> Outcome:
         """`supplied`: normals for the paths (K, Q, N * k) and for the samples (K * N, M, k), in place of our own."""
-        self._require_suitable(request)
         meshing = _Meshing(self, request, self._setting(request, "points"), self._setting(request, "domain"))
         if self.rate is None:
             return meshing.settle(self.samples, self.iterations)

@@ -12,6 +12,7 @@ from symsoc.arrays import Array
 from symsoc.control.law import Law
 from symsoc.errors import SolveError
 from symsoc.model import reading
+from symsoc.model.features import PATH_GRADIENTS
 from symsoc.policies.policy import Spread
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.kernel import Kernel, path_kernel
@@ -45,6 +46,7 @@ class SGD(Solver):
     iterations: Any
     rate: float | Callable[[Any], Any] | None = None
     batch: Any = 1
+    supports = PATH_GRADIENTS
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "iterations", reading.count(self.iterations, "iterations"))

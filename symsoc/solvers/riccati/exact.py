@@ -1,7 +1,7 @@
 """The exact feedback of a linear-quadratic problem, from its Riccati equation. It needs no compiler."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.control.formula import controller_for
 from symsoc.control.law import affine_map, plain_values
-from symsoc.equations.linear_quadratic import Entries, recognise
+from symsoc.equations.linear_quadratic import Entries, LinearQuadratic
 from symsoc.errors import NoOptimumError
+from symsoc.model.features import LINEAR_QUADRATIC, require_support
 from symsoc.system.instance import Instance
 from symsoc.system.quantiles import PIECES
 from symsoc.system.time_grid import TimeGrid, resolving_steps
@@ -43,7 +44,8 @@ class Exact:
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
-        self.problem = lq = instance.system.remember("lq", lambda: recognise(instance.model))
+        require_support("The Riccati equation", LINEAR_QUADRATIC, instance.evidence)
+        self.problem = lq = cast(LinearQuadratic, instance.system.linear_quadratic)
         self._drift = _Matrix(instance, lq.drift, (lq.states, lq.size))
         self._noise = _Matrix(instance, lq.noise, (len(lq.noise_entries), lq.size))
         self._running = _Matrix(instance, lq.running, (lq.size, lq.size))

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from symsoc.control.law import Law
-from symsoc.errors import ProblemError
-from symsoc.runtime.kernel import Kernel
+from symsoc.model.features import LINEAR_QUADRATIC
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.riccati.exact import Exact
 from symsoc.solvers.solver import Request, Solver
@@ -15,8 +13,8 @@ from symsoc.system.time_grid import TimeGrid, resolving_steps
 class Riccati(Solver):
     """The exact feedback of a linear-quadratic problem. It takes no policy, and needs no compiler."""
 
-    def kernel(self, request: Request, law: Law) -> Kernel:
-        raise ProblemError("Riccati() integrates an ODE with SciPy, and compiles no kernel. Emit another solver's.")
+    supports = LINEAR_QUADRATIC
+    policies = ()
 
     def run(self, request: Request) -> Outcome:
         instance = request.instance
