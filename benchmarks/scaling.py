@@ -222,8 +222,8 @@ def floor():
     )
     buffer = np.full(1024, 0.5)
     peak, draw = (
-        library.load(PEAK)["multiply_adds"],
-        library.load(_kernel_text(cases.pendulum(), SGD(1, 1, 2)) + DRAWS)["draw"],
+        library.load(library.Program(PEAK, ("multiply_adds",)))["multiply_adds"],
+        library.load(library.Program(_kernel_text(cases.pendulum(), SGD(1, 1, 2)) + DRAWS, ("draw",)))["draw"],
     )
     an_operation = min(once(partial(peak, buffer.ctypes.data, 10**7)) for _ in range(3)) / (256 * 10**7)
     a_normal = min(once(partial(draw, buffer.ctypes.data, 10**5)) for _ in range(3)) / (1024 * 10**5)

@@ -24,6 +24,7 @@ STAGES = [
     "control",
     "schemes",
     "codegen",
+    "kernels",
     "compiling",
     "runtime",
     "policies",

@@ -56,38 +56,43 @@ cdef enum:
     LANES = 32
     STATES = 1
     CONTROLS = 1
-    CARRIED = 1
-    ADJOINTS = 1
     DRAWS = 0
     NORMALS = 1
-    MEANS = 0
     COLUMNS = 12
     TAPE_ROWS = 1
     WORK_ROWS = 1
+    CARRIED = 1
+    ADJOINTS = 1
+    MEANS = 0
     ARRIVED = 0
     STOP = 16
     DONE = 32
     FAILED = 48
 
 cdef public struct Job:
+    long long threads
+    double* scratch
+    long long scratch_size  # for each thread
+    long long* signals
     long long steps
     double* table  # a row a step, and one for the horizon
     double* constants  # the numbers and row indices of rolled loops
     int* indices
     double* quantiles  # of the random initial states and parameters
-    double* means  # a row a step: the value of each Mean, then its price
     double* weights  # the policy's; a row a step, unless the stride is 0
     long long weights_stride
     long long weights_size
-    long long paths  # in an iteration; from each mesh point, if paths start there
+    long long paths  # in an iteration
     long long iteration  # the first to run
-    long long backward  # whether to run the adjoint
-    double* mesh  # a row of `mesh_stride` for each state
-    long long mesh_points
-    long long mesh_stride
-    long long from_mesh  # whether paths start at each mesh point and time
     unsigned long long seed
     double* supplied  # normals from the caller, block by block; or NULL
+    long long shares  # each has its own sums, so that no bit depends on the thread count
+    long long first_share
+    long long last_share
+    double* sums  # for each share: the cost, the gradient, the measured means
+    long long sums_size
+    double* states  # takes each path, unless NULL
+    long long backward  # whether to run the adjoint
     long long replicates  # independent Sobol samples; 0 for pseudo-random numbers
     unsigned int* sobol  # for each dimension: the first points, then direction numbers
     long long sobol_dimensions
@@ -95,39 +100,6 @@ cdef public struct Job:
     int* bridge_rows  # pairs of rows that the Brownian bridge rotates
     double* bridge_angles  # their cosines and sines
     long long bridge_size
-    long long shares
-    long long first_share
-    long long last_share
-    double* sums  # for each share: the cost, the gradient, the measured means
-    long long sums_size
-    double* states  # these four take each path, unless NULL
-    double* controls
-    double* adjoints
-    double* costs
-    long long last_iteration
-    double rate
-    double decay  # the rate is divided by sqrt(1 + decay * iteration)
-    double* rates  # one an iteration, in place of `rate`; or NULL
-    double* scales  # each weight's own factor on the rate
-    double* average  # the sum of the iterates from `average_from` on
-    long long average_from
-    double* history  # summed cost and squared change, for each `history_every` iterations
-    long long history_every
-    long long cost_every  # a power of two: a single-path kernel may price only one iteration in so many
-    double* previous  # the weights at the last entry of the history
-    double* field  # Y and Z at each time and mesh point; or the control variate's coefficients
-    long long field_stride
-    long long samples  # for each conditional expectation
-    double* masses  # the weight of each sample
-    double* nodes  # the samples' normals; or NULL to draw them
-    long long nodes_stride  # from one step's to the next
-    double* drawn  # room for each thread to draw them
-    long long first_step  # the sweep runs down to this step
-    long long last_step
-    long long threads
-    double* scratch
-    long long scratch_size  # for each thread
-    long long* signals
 
 
 cdef inline double lane_sum(const double* row, Py_ssize_t active) noexcept nogil:
@@ -153,7 +125,6 @@ cdef union FloatBits:
     int bits
 
 cdef enum:
-    PAIRS = 16  # a Sobol block holds this many points, and their mirror images
     WINDOW = 1024  # normals drawn at once, at least
 
 
@@ -205,6 +176,10 @@ cdef void draw_random(rows out, word seed, word first, Py_ssize_t count) noexcep
         + a4 * ((<float>0.253650702 + <float>-0.0208105594 * a2)
         + a4 * <float>0.000858156584))
         done += 2 * pairs
+
+
+cdef enum:
+    PAIRS = LANES // 2  # a Sobol block holds this many points, and their mirror images
 
 
 cdef void to_quantiles(rows out, int* bits, Py_ssize_t count) noexcept nogil:
@@ -272,20 +247,15 @@ cdef inline void mirror(double* out, const double* half) noexcept nogil:
 
 
 # ---- The problem ----
-cdef inline void start(
-    rows x, rows noise, rows table, rows quantiles, rows work, const double* constants, const int* indices,
-) noexcept nogil:
+
+cdef inline void start(rows table, rows x) noexcept nogil:
     """The initial states."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
         x[lane] = table[0]
 
 
-cdef inline void forward(
-    rows x, rows noise, rows moved, rows cost, rows control, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
+cdef inline void forward(rows cost, rows moved, rows noise, rows table, rows weights, rows x) noexcept nogil:
     """One step, and its cost. What the backward step needs again goes on the tape."""
     cdef Py_ssize_t lane
     cdef double x0, v1, noise0, v3, v4, v5, v6, v7, v8, v9, v10, v11
@@ -306,11 +276,7 @@ cdef inline void forward(
         cost[lane] += table[6] * ((0.5 * v9 + 0.5 * (v10 * v10)) + (0.5 * v9 + 0.5 * (v11 * v11)))
 
 
-cdef inline void finish(
-    rows x, rows cost, rows y,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
+cdef inline void finish(rows cost, rows y) noexcept nogil:
     """The terminal cost, and the adjoints at the horizon."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
@@ -319,9 +285,8 @@ cdef inline void finish(
 
 
 cdef inline void backward(
-    rows x, rows noise, rows later, rows y, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
+    Py_ssize_t active, rows gradient, rows later, rows noise, rows table, rows weights, rows work,
+    rows x, rows y,
 ) noexcept nogil:
     """The adjoints one step earlier, and this step's part of the gradient."""
     cdef Py_ssize_t lane
@@ -372,10 +337,7 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.noise_size = ((DRAWS + job.steps * NORMALS) * LANES + 1) // 2 * 2
     worker.window = max(1, WINDOW // max(worker.noise_size, 1))
     worker.first_drawn = worker.last_drawn = worker.meetings = 0
-    if job.from_mesh:
-        worker.blocks = job.paths * job.steps * (job.mesh_stride // LANES)
-    else:
-        worker.blocks = (job.paths + LANES - 1) // LANES
+    worker.blocks = (job.paths + LANES - 1) // LANES
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
@@ -409,51 +371,38 @@ cdef void record(double* out, const double* values, Py_ssize_t count, Py_ssize_t
             out[lane * stride + i] = values[i * LANES + lane]
 
 
-cdef inline void run_block(
-    Job* job, Worker* worker, long long iteration, long long block, double* sums,
-) noexcept nogil:
+cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
+    """Copies a block's states from the tape."""
+    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
+    for n in range(job.steps + 1):
+        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
+
+
+cdef inline void run_block(Job* job, Worker* worker, long long iteration, long long block, double* sums) noexcept nogil:
     """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
     cdef double* x = worker.tape
     cdef double* y = worker.adjoints
     cdef double* later = worker.adjoints + ADJOINTS * LANES
-    cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
     cdef double* weights = worker.weights
     cdef double* table = job.table
     cdef double* gradient = sums + 1
-    cdef double* measures = gradient + job.weights_size
     cdef double* noise = noise_for(job, worker, iteration, block)
     cdef double* tape
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
     cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
-    cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
-    if job.from_mesh:
-        path = block % (job.mesh_stride // LANES) * LANES
-        first = block // (job.mesh_stride // LANES) % steps
-        # Early and late starts alternate, so that every share has the same work.
-        first = first // 2 if first % 2 == 0 else steps - 1 - first // 2
-        active = min(<long long>LANES, job.mesh_points - path)
-        x += (first & keep) * TAPE_ROWS * LANES
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
-    for i in range(STATES if job.from_mesh else 0):
-        memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
+    cdef Py_ssize_t path = block * LANES, active = min(<long long>LANES, job.paths - path)
+
+    start(table, x)
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
-
-    for n in range(first, steps):
+    for n in range(steps):
         tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
         x = worker.tape + ((n + 1) & keep) * TAPE_ROWS * LANES
-        forward(
-            tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures + n * 2 * MEANS, work, active,
-        )
-    finish(
-        x, cost, y, table + steps * COLUMNS, weights + (steps - 1) * stride, job.means + steps * 2 * MEANS, job.field,
-        job.constants, job.indices, gradient, measures + steps * 2 * MEANS, work, active,
-    )
+        forward(cost, x, noise + n * NORMALS * LANES, table + n * COLUMNS, weights + n * stride, tape)
+    finish(cost, y)
     for i in range(CARRIED):  # a state that overflowed spoils the cost, even if the cost does not read it
         for lane in range(LANES):
             cost[lane] += 0.0 * x[i * LANES + lane]
@@ -463,23 +412,13 @@ cdef inline void run_block(
     if not job.backward:
         return
 
-    for n in range(steps - 1, first - 1, -1):
+    for n in range(steps - 1, -1, -1):
         tape = worker.tape + n * TAPE_ROWS * LANES
         y, later = later, y
-        # A path from a mesh point gives the gradient at that point alone.
         backward(
-            tape, noise + n * NORMALS * LANES, later, y, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures, work,
-            0 if job.from_mesh and n > first else active,
+            active, gradient + n * stride, later, noise + n * NORMALS * LANES, table + n * COLUMNS,
+            weights + n * stride, work, tape, y,
         )
-
-
-cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape."""
-    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps + 1):
-        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -504,8 +443,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
         )
 
 
-# ---- Entry points. Each of `job.threads` threads calls the same one. ----
-
+# Entry points are public. Each of `job.threads` threads calls the same one.
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)

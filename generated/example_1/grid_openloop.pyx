@@ -55,41 +55,44 @@ cdef enum:
     LANES = 16
     STATES = 1
     CONTROLS = 1
-    CARRIED = 1
-    ADJOINTS = 1
     DRAWS = 0
     NORMALS = 1
-    MEANS = 0
     COLUMNS = 10
     TAPE_ROWS = 1
     WORK_ROWS = 1
+    CARRIED = 1
+    ADJOINTS = 0
+    MEANS = 0
     FIELD_WIDTH = 2
     CELLS = 1
-    ON_SURFACE = 0
     ARRIVED = 0
     STOP = 16
     DONE = 32
     FAILED = 48
 
 cdef public struct Job:
+    long long threads
+    double* scratch
+    long long scratch_size  # for each thread
+    long long* signals
     long long steps
     double* table  # a row a step, and one for the horizon
     double* constants  # the numbers and row indices of rolled loops
     int* indices
     double* quantiles  # of the random initial states and parameters
-    double* means  # a row a step: the value of each Mean, then its price
     double* weights  # the policy's; a row a step, unless the stride is 0
     long long weights_stride
     long long weights_size
-    long long paths  # in an iteration; from each mesh point, if paths start there
+    long long paths  # in an iteration
     long long iteration  # the first to run
-    long long backward  # whether to run the adjoint
-    double* mesh  # a row of `mesh_stride` for each state
-    long long mesh_points
-    long long mesh_stride
-    long long from_mesh  # whether paths start at each mesh point and time
     unsigned long long seed
     double* supplied  # normals from the caller, block by block; or NULL
+    long long shares  # each has its own sums, so that no bit depends on the thread count
+    long long first_share
+    long long last_share
+    double* sums  # for each share: the cost, the gradient, the measured means
+    long long sums_size
+    double* states  # takes each path, unless NULL
     long long replicates  # independent Sobol samples; 0 for pseudo-random numbers
     unsigned int* sobol  # for each dimension: the first points, then direction numbers
     long long sobol_dimensions
@@ -97,15 +100,6 @@ cdef public struct Job:
     int* bridge_rows  # pairs of rows that the Brownian bridge rotates
     double* bridge_angles  # their cosines and sines
     long long bridge_size
-    long long shares
-    long long first_share
-    long long last_share
-    double* sums  # for each share: the cost, the gradient, the measured means
-    long long sums_size
-    double* states  # these four take each path, unless NULL
-    double* controls
-    double* adjoints
-    double* costs
     long long last_iteration
     double rate
     double decay  # the rate is divided by sqrt(1 + decay * iteration)
@@ -115,9 +109,11 @@ cdef public struct Job:
     long long average_from
     double* history  # summed cost and squared change, for each `history_every` iterations
     long long history_every
-    long long cost_every  # a power of two: a single-path kernel may price only one iteration in so many
     double* previous  # the weights at the last entry of the history
-    double* field  # Y and Z at each time and mesh point; or the control variate's coefficients
+    double* mesh  # a row of `mesh_stride` for each state
+    long long mesh_points
+    long long mesh_stride
+    double* field  # Y and Z at each time and mesh point
     long long field_stride
     long long samples  # for each conditional expectation
     double* masses  # the weight of each sample
@@ -126,10 +122,6 @@ cdef public struct Job:
     double* drawn  # room for each thread to draw them
     long long first_step  # the sweep runs down to this step
     long long last_step
-    long long threads
-    double* scratch
-    long long scratch_size  # for each thread
-    long long* signals
 
 
 cdef inline double lane_sum(const double* row, Py_ssize_t active) noexcept nogil:
@@ -155,7 +147,6 @@ cdef union FloatBits:
     int bits
 
 cdef enum:
-    PAIRS = 8  # a Sobol block holds this many points, and their mirror images
     WINDOW = 1024  # normals drawn at once, at least
 
 
@@ -207,6 +198,10 @@ cdef void draw_random(rows out, word seed, word first, Py_ssize_t count) noexcep
         + a4 * ((<float>0.253650702 + <float>-0.0208105594 * a2)
         + a4 * <float>0.000858156584))
         done += 2 * pairs
+
+
+cdef enum:
+    PAIRS = LANES // 2  # a Sobol block holds this many points, and their mirror images
 
 
 cdef void to_quantiles(rows out, int* bits, Py_ssize_t count) noexcept nogil:
@@ -274,9 +269,8 @@ cdef inline void mirror(double* out, const double* half) noexcept nogil:
 
 
 # ---- The problem ----
-cdef inline void start(
-    rows x, rows noise, rows table, rows quantiles, rows work, const double* constants, const int* indices,
-) noexcept nogil:
+
+cdef inline void start(rows table, rows x) noexcept nogil:
     """The initial states."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
@@ -284,11 +278,10 @@ cdef inline void start(
 
 
 cdef inline void forward(
-    rows x, rows noise, rows moved, rows cost, rows control, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
+    Py_ssize_t active, rows cost, rows field, rows gradient, rows moved, rows noise, rows table,
+    rows weights, rows work, rows x,
 ) noexcept nogil:
-    """One step, and its cost. What the backward step needs again goes on the tape."""
+    """One step, and its cost."""
     cdef Py_ssize_t lane
     cdef double x0, v1, v2, v3, v4, v5, noise0
     for lane in range(LANES):
@@ -305,24 +298,11 @@ cdef inline void forward(
     gradient[0] += lane_sum(work, active)
 
 
-cdef inline void finish(
-    rows x, rows cost, rows y,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
-    """The terminal cost, and the adjoints at the horizon."""
+cdef inline void finish(rows cost) noexcept nogil:
+    """The terminal cost."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
         cost[lane] += 0.0
-
-
-cdef inline void backward(
-    rows x, rows noise, rows later, rows y, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
-    """The adjoints one step earlier, and this step's part of the gradient."""
-    cdef Py_ssize_t lane
 
 
 # ---- The path loop ----
@@ -352,14 +332,11 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.noise_size = ((DRAWS + job.steps * NORMALS) * LANES + 1) // 2 * 2
     worker.window = max(1, WINDOW // max(worker.noise_size, 1))
     worker.first_drawn = worker.last_drawn = worker.meetings = 0
-    if job.from_mesh:
-        worker.blocks = job.paths * job.steps * (job.mesh_stride // LANES)
-    else:
-        worker.blocks = (job.paths + LANES - 1) // LANES
+    worker.blocks = (job.paths + LANES - 1) // LANES
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
-    worker.adjoints = worker.tape + padded((job.steps + 1 if job.backward else 2) * TAPE_ROWS * LANES)
+    worker.adjoints = worker.tape + padded((job.steps + 1) * TAPE_ROWS * LANES)
     worker.noise = worker.adjoints + padded(2 * ADJOINTS * LANES)
     worker.end = worker.noise + padded(worker.window * worker.noise_size)
     return worker
@@ -389,77 +366,47 @@ cdef void record(double* out, const double* values, Py_ssize_t count, Py_ssize_t
             out[lane * stride + i] = values[i * LANES + lane]
 
 
-cdef inline void run_block(
-    Job* job, Worker* worker, long long iteration, long long block, double* sums,
-) noexcept nogil:
-    """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
+cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
+    """Copies a block's states from the tape."""
+    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
+    for n in range(job.steps + 1):
+        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
+
+
+cdef inline void run_block(Job* job, Worker* worker, long long iteration, long long block, double* sums) noexcept nogil:
+    """LANES paths forward. Adds their costs and, for an open loop, the gradient (3.24) to `sums`."""
     cdef double* x = worker.tape
     cdef double* y = worker.adjoints
     cdef double* later = worker.adjoints + ADJOINTS * LANES
-    cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
     cdef double* weights = worker.weights
     cdef double* table = job.table
     cdef double* gradient = sums + 1
-    cdef double* measures = gradient + job.weights_size
     cdef double* noise = noise_for(job, worker, iteration, block)
     cdef double* tape
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
-    cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
-    cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
-    if job.from_mesh:
-        path = block % (job.mesh_stride // LANES) * LANES
-        first = block // (job.mesh_stride // LANES) % steps
-        # Early and late starts alternate, so that every share has the same work.
-        first = first // 2 if first % 2 == 0 else steps - 1 - first // 2
-        active = min(<long long>LANES, job.mesh_points - path)
-        x += (first & keep) * TAPE_ROWS * LANES
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
-    for i in range(STATES if job.from_mesh else 0):
-        memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
+    cdef Py_ssize_t keep = -1
+    cdef Py_ssize_t path = block * LANES, active = min(<long long>LANES, job.paths - path)
+
+    start(table, x)
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
-
-    for n in range(first, steps):
+    for n in range(steps):
         tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
         x = worker.tape + ((n + 1) & keep) * TAPE_ROWS * LANES
         forward(
-            tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures + n * 2 * MEANS, work, active,
+            active, cost, job.field + n * job.field_stride, gradient + n * stride, x,
+            noise + n * NORMALS * LANES, table + n * COLUMNS, weights + n * stride, work, tape,
         )
-    finish(
-        x, cost, y, table + steps * COLUMNS, weights + (steps - 1) * stride, job.means + steps * 2 * MEANS, job.field,
-        job.constants, job.indices, gradient, measures + steps * 2 * MEANS, work, active,
-    )
+    finish(cost)
     for i in range(CARRIED):  # a state that overflowed spoils the cost, even if the cost does not read it
         for lane in range(LANES):
             cost[lane] += 0.0 * x[i * LANES + lane]
     sums[0] += lane_sum(cost, active)
     if job.states:
         record_states(job, worker, path, active)
-    if not job.backward:
-        return
-
-    for n in range(steps - 1, first - 1, -1):
-        tape = worker.tape + n * TAPE_ROWS * LANES
-        y, later = later, y
-        # A path from a mesh point gives the gradient at that point alone.
-        backward(
-            tape, noise + n * NORMALS * LANES, later, y, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures, work,
-            0 if job.from_mesh and n > first else active,
-        )
-
-
-cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape."""
-    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps + 1):
-        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -484,8 +431,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
         )
 
 
-# ---- Entry points. Each of `job.threads` threads calls the same one. ----
-
+# Entry points are public. Each of `job.threads` threads calls the same one.
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)
@@ -498,8 +444,6 @@ cdef public long long sample(Job* job, long long thread) noexcept nogil:
     sweep_and_sample(job, &worker, thread, job.iteration, job.sums)
     return 0
 
-
-# ---- Projected gradient descent ----
 
 cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     """Waits for the other threads. False if the run has been stopped."""
@@ -514,6 +458,8 @@ cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     return not peek(job.signals + STOP)
 
 
+# ---- Projected gradient descent ----
+
 cdef inline void add_to(rows total, rows part, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
@@ -525,13 +471,27 @@ cdef inline double rate_at(Job* job, long long iteration) noexcept nogil:
         return job.rates[iteration - job.iteration]
     return job.rate / sqrt(1.0 + job.decay * iteration) if job.decay else job.rate
 
-
 cdef inline void step_down(Job* job, rows weights, rows gradient, double rate) noexcept nogil:
     cdef Py_ssize_t i
     cdef const double* scales = job.scales
     for i in range(job.weights_size):
         weights[i] -= (rate * scales[i]) * gradient[i]
 
+
+cdef inline double iterate(Job* job, Worker* worker, long long thread, long long iteration) noexcept nogil:
+    """Samples the gradient and steps down it. Returns the paths' summed cost."""
+    # Two sets of sums take turns, so that a fast thread does not overwrite what a slow one still reads.
+    cdef double* sums = job.sums + (iteration - job.iteration) % 2 * job.shares * job.sums_size
+    cdef double* total = job.sums + (2 * job.shares + thread) * job.sums_size
+    cdef long long share
+    sweep_and_sample(job, worker, thread, iteration, sums)
+    meet(job, worker)
+    memcpy(total, sums, job.sums_size * sizeof(double))
+    for share in range(1, job.shares):
+        add_to(total, sums + share * job.sums_size, job.sums_size)
+    if isfinite(total[0]) and not peek(job.signals + STOP):
+        step_down(job, worker.weights, total + 1, rate_at(job, iteration))
+    return total[0]
 
 cdef double note_change(Job* job) noexcept nogil:
     """The squared distance from the weights of the last call."""
@@ -549,32 +509,23 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
     With no shares of its own to run, it makes one update from the sums that the caller has gathered.
     """
     cdef Worker worker = hire(job, thread)
-    cdef long long iteration, share
+    cdef long long iteration
     cdef long long entry = job.iteration // job.history_every, due = (entry + 1) * job.history_every
-    cdef double* sums = job.sums
-    cdef double* total = sums
+    cdef double cost
     if thread:
         worker.weights = <double*>memcpy(worker.end, job.weights, job.weights_size * sizeof(double))
 
     for iteration in range(job.iteration, job.last_iteration):
-        # Two sets of sums take turns, so that a fast thread does not overwrite what a slow one still reads.
-        sums = job.sums + (iteration - job.iteration) % 2 * job.shares * job.sums_size
-        sweep_and_sample(job, &worker, thread, iteration, sums)
-        if not meet(job, &worker):
+        cost = iterate(job, &worker, thread, iteration)
+        if peek(job.signals + STOP):
             break
-        total = job.sums + (2 * job.shares + thread) * job.sums_size
-        memcpy(total, sums, job.sums_size * sizeof(double))
-        for share in range(1, job.shares):
-            add_to(total, sums + share * job.sums_size, job.sums_size)
-        if not isfinite(total[0]):
+        if not isfinite(cost):
             job.signals[FAILED] = 1
             break
-        step_down(job, worker.weights, total + 1, rate_at(job, iteration))
-
         if thread == 0:
             if iteration >= job.average_from:
                 add_to(job.average, job.weights, job.weights_size)
-            job.history[2 * entry] += total[0]
+            job.history[2 * entry] += cost
             if iteration + 1 == due:
                 job.history[2 * entry + 1] = note_change(job)
                 entry, due = entry + 1, due + job.history_every
@@ -583,17 +534,16 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
 
 
 # ---- The mesh ----
-cdef inline void edge(rows x, rows out, rows table, rows weights, rows field, rows work, const double* constants, const int* indices) noexcept nogil:
+
+cdef inline void edge(rows out) noexcept nogil:
     """Y and Z at the horizon. The lanes are mesh points."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
         out[lane] = 0.0
         out[1 * LANES + lane] = 0.0
 
-cdef inline void locate(
-    rows point, rows here, rows noise, rows mass, rows cells, rows out,
-    rows table, rows weights, rows field, rows work, const double* constants, const int* indices,
-) noexcept nogil:
+
+cdef inline void locate(rows cells, rows here, rows noise, rows point, rows table) noexcept nogil:
     """The mesh cell in which each sample from one mesh point arrives. The lanes are the samples."""
     cdef Py_ssize_t lane
     cdef double noise0, v1, v2
@@ -603,9 +553,9 @@ cdef inline void locate(
         v2 = v1 if 0.0 < v1 else 0.0
         cells[lane] = floor(table[4] if table[4] < v2 else v2)
 
+
 cdef inline void expect(
-    rows point, rows here, rows noise, rows mass, rows cells, rows out,
-    rows table, rows weights, rows field, rows work, const double* constants, const int* indices,
+    rows field, rows here, rows mass, rows noise, rows out, rows point, rows table, rows weights,
 ) noexcept nogil:
     """Adds those samples of (3.21) to Y and Z."""
     cdef Py_ssize_t lane
@@ -626,9 +576,10 @@ cdef inline void expect(
         out[lane] += mass0 * (v9 + table[6] * ((table[7] + v1) + weights[0] * v9 + table[8] * (v10 + v7 * (-v10 + field[<int>v8 + 1]))))
         out[1 * LANES + lane] += table[9] * noise0 * (mass0 * v9)
 
+
 cdef inline void expect_in_cell(
-    rows point, rows here, rows noise, rows mass, rows cells, rows out,
-    rows table, rows weights, rows field, rows work, const double* constants, const int* indices,
+    rows cells, rows field, rows here, rows mass, rows noise, rows out, rows point, rows table,
+    rows weights,
 ) noexcept nogil:
     """The same, for samples that all arrive in the first lane's cell."""
     cdef Py_ssize_t lane
@@ -646,10 +597,6 @@ cdef inline void expect_in_cell(
         out[lane] += mass0 * (v6 + table[6] * ((table[7] + v4) + table[8] * (v7 + (-v7 + field[<int>v2 + 1]) * v5) + weights[0] * v6))
         out[1 * LANES + lane] += table[9] * noise0 * (mass0 * v6)
 
-cdef inline void slope(rows x, rows out, rows table, rows weights, rows field, rows work, const double* constants, const int* indices) noexcept nogil:
-    """The gradient of a surface at its own points."""
-    cdef Py_ssize_t lane
-
 
 cdef void over_mesh(Job* job, Worker* worker, long long thread, Py_ssize_t n, double* target) noexcept nogil:
     """Runs `edge` if n is the horizon, else `slope`, on this thread's blocks of mesh points."""
@@ -663,9 +610,7 @@ cdef void over_mesh(Job* job, Worker* worker, long long thread, Py_ssize_t n, do
         for i in range(STATES):
             memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + first, LANES * sizeof(double))
         if n == job.steps:
-            edge(x, out, job.table + n * COLUMNS, weights, NULL, worker.work, job.constants, job.indices)
-        else:
-            slope(x, out, job.table + n * COLUMNS, weights, field, worker.work, job.constants, job.indices)
+            edge(out)
         record(target + first * width, out, width, width, min(<long long>LANES, job.mesh_points - first))
         first += job.threads * LANES
 
@@ -677,7 +622,6 @@ cdef inline bint in_one_cell(const double* cells) noexcept nogil:
         for lane in range(LANES):
             others += cells[i * LANES + lane] != cells[i * LANES]
     return others == 0
-
 
 cdef void sort_roughly(rows out, rows normals, Py_ssize_t count) noexcept nogil:
     """A counting sort, after which neighbouring samples mostly arrive in the same cell."""
@@ -693,7 +637,6 @@ cdef void sort_roughly(rows out, rows normals, Py_ssize_t count) noexcept nogil:
         out[starts[bucket]] = normals[i]
         starts[bucket] += 1
 
-
 cdef void step_back(Job* job, Worker* worker, long long thread, long long iteration, Py_ssize_t n) noexcept nogil:
     """Y and Z at time n, on this thread's mesh points. They all share the same samples."""
     cdef double point[STATES]
@@ -708,33 +651,27 @@ cdef void step_back(Job* job, Worker* worker, long long thread, long long iterat
     cdef double* table = job.table + n * COLUMNS
     cdef double* masses = job.masses
     cdef double* work = worker.work
-    cdef const double* constants = job.constants
-    cdef const int* indices = job.indices
     if not job.nodes:
         noise = job.drawn + 2 * thread * size
         draw_random(noise, mixed(job.seed, 0), (iteration * job.steps + n) * size, size)
-        if NORMALS == 1:
-            sort_roughly(noise + size, noise, job.samples)
-            noise += size
+        sort_roughly(noise + size, noise, job.samples)
+        noise += size
     for p in range(job.mesh_points * thread // job.threads, job.mesh_points * (thread + 1) // job.threads):
         for i in range(STATES):
             point[i] = job.mesh[i * job.mesh_stride + p]
         for i in range(FIELD_WIDTH * LANES):
             out[i] = 0.0
         for block in range(blocks):
-            locate(
-                point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, masses + block * LANES, cells, out,
-                table, later, next_field, work, constants, indices,
-            )
+            locate(cells, weights, noise + block * NORMALS * LANES, point, table)
             if in_one_cell(cells):
                 expect_in_cell(
-                    point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, masses + block * LANES, cells, out,
-                    table, later, next_field, work, constants, indices,
+                    cells, next_field, weights, masses + block * LANES, noise + block * NORMALS * LANES, out, point,
+                    table, later,
                 )
             else:
                 expect(
-                    point, weights + p * CONTROLS * ON_SURFACE, noise + block * NORMALS * LANES, masses + block * LANES, cells, out,
-                    table, later, next_field, work, constants, indices,
+                    next_field, weights, masses + block * LANES, noise + block * NORMALS * LANES, out, point, table,
+                    later,
                 )
         for i in range(FIELD_WIDTH):
             field[p * FIELD_WIDTH + i] = lane_sum(out + i * LANES, LANES)
@@ -743,8 +680,6 @@ cdef void step_back(Job* job, Worker* worker, long long thread, long long iterat
 cdef void sweep_and_sample(Job* job, Worker* worker, long long thread, long long iteration, double* sums) noexcept nogil:
     """One iteration: Y and Z from `last_step` back to `first_step`, and the gradient that follows from them."""
     cdef Py_ssize_t n
-    if ON_SURFACE and job.first_step == 0:
-        run_shares(job, worker, thread, iteration, sums)
     if job.last_step == job.steps:
         over_mesh(job, worker, thread, job.steps, job.field + job.steps * job.field_stride)
         meet(job, worker)
@@ -752,7 +687,4 @@ cdef void sweep_and_sample(Job* job, Worker* worker, long long thread, long long
         step_back(job, worker, thread, iteration, n)
         if not meet(job, worker):
             return
-        if ON_SURFACE:
-            over_mesh(job, worker, thread, n, sums + 1 + n * job.weights_stride)
-    if not ON_SURFACE:
-        run_shares(job, worker, thread, iteration, sums)
+    run_shares(job, worker, thread, iteration, sums)

@@ -50,54 +50,43 @@ cdef enum:
     LANES = 1
     STATES = 1
     CONTROLS = 1
-    CARRIED = 1
-    ADJOINTS = 2
     DRAWS = 0
     NORMALS = 1
-    MEANS = 0
     COLUMNS = 6
     TAPE_ROWS = 1
     WORK_ROWS = 1
+    CARRIED = 1
+    ADJOINTS = 2
+    MEANS = 0
     ARRIVED = 0
     STOP = 16
     DONE = 32
     FAILED = 48
 
 cdef public struct Job:
+    long long threads
+    double* scratch
+    long long scratch_size  # for each thread
+    long long* signals
     long long steps
     double* table  # a row a step, and one for the horizon
     double* constants  # the numbers and row indices of rolled loops
     int* indices
     double* quantiles  # of the random initial states and parameters
-    double* means  # a row a step: the value of each Mean, then its price
     double* weights  # the policy's; a row a step, unless the stride is 0
     long long weights_stride
     long long weights_size
-    long long paths  # in an iteration; from each mesh point, if paths start there
+    long long paths  # in an iteration
     long long iteration  # the first to run
-    long long backward  # whether to run the adjoint
-    double* mesh  # a row of `mesh_stride` for each state
-    long long mesh_points
-    long long mesh_stride
-    long long from_mesh  # whether paths start at each mesh point and time
     unsigned long long seed
     double* supplied  # normals from the caller, block by block; or NULL
-    long long replicates  # independent Sobol samples; 0 for pseudo-random numbers
-    unsigned int* sobol  # for each dimension: the first points, then direction numbers
-    long long sobol_dimensions
-    int* dimensions  # of each row of normals
-    int* bridge_rows  # pairs of rows that the Brownian bridge rotates
-    double* bridge_angles  # their cosines and sines
-    long long bridge_size
-    long long shares
+    long long shares  # each has its own sums, so that no bit depends on the thread count
     long long first_share
     long long last_share
     double* sums  # for each share: the cost, the gradient, the measured means
     long long sums_size
-    double* states  # these four take each path, unless NULL
-    double* controls
-    double* adjoints
-    double* costs
+    double* states  # takes each path, unless NULL
+    long long backward  # whether to run the adjoint
     long long last_iteration
     double rate
     double decay  # the rate is divided by sqrt(1 + decay * iteration)
@@ -107,21 +96,8 @@ cdef public struct Job:
     long long average_from
     double* history  # summed cost and squared change, for each `history_every` iterations
     long long history_every
-    long long cost_every  # a power of two: a single-path kernel may price only one iteration in so many
     double* previous  # the weights at the last entry of the history
-    double* field  # Y and Z at each time and mesh point; or the control variate's coefficients
-    long long field_stride
-    long long samples  # for each conditional expectation
-    double* masses  # the weight of each sample
-    double* nodes  # the samples' normals; or NULL to draw them
-    long long nodes_stride  # from one step's to the next
-    double* drawn  # room for each thread to draw them
-    long long first_step  # the sweep runs down to this step
-    long long last_step
-    long long threads
-    double* scratch
-    long long scratch_size  # for each thread
-    long long* signals
+    long long cost_every  # a power of two: only one iteration in so many is priced
 
 
 cdef inline double lane_sum(const double* row, Py_ssize_t active) noexcept nogil:
@@ -140,7 +116,6 @@ cdef union FloatBits:
     int bits
 
 cdef enum:
-    PAIRS = 1  # a Sobol block holds this many points, and their mirror images
     WINDOW = 1024  # normals drawn at once, at least
 
 
@@ -195,20 +170,15 @@ cdef void draw_random(rows out, word seed, word first, Py_ssize_t count) noexcep
 
 
 # ---- The problem ----
-cdef inline void start(
-    rows x, rows noise, rows table, rows quantiles, rows work, const double* constants, const int* indices,
-) noexcept nogil:
+
+cdef inline void start(rows table, rows x) noexcept nogil:
     """The initial states."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
         x[lane] = table[0]
 
 
-cdef inline void forward(
-    rows x, rows noise, rows moved, rows cost, rows control, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
+cdef inline void forward(rows cost, rows moved, rows noise, rows table, rows weights, rows x) noexcept nogil:
     """One step, and its cost. What the backward step needs again goes on the tape."""
     cdef Py_ssize_t lane
     cdef double x0, v1, noise0
@@ -220,11 +190,7 @@ cdef inline void forward(
         cost[lane] += table[2] * (0.5 * (weights[0] * weights[0]) + 0.5 * (v1 * v1))
 
 
-cdef inline void finish(
-    rows x, rows cost, rows y,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
+cdef inline void finish(rows cost, rows table, rows x, rows y) noexcept nogil:
     """The terminal cost, and the adjoints at the horizon."""
     cdef Py_ssize_t lane
     cdef double x0
@@ -236,9 +202,8 @@ cdef inline void finish(
 
 
 cdef inline void backward(
-    rows x, rows noise, rows later, rows y, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
+    Py_ssize_t active, rows gradient, rows later, rows noise, rows table, rows weights, rows work,
+    rows x, rows y,
 ) noexcept nogil:
     """The adjoints one step earlier, and this step's part of the gradient."""
     cdef Py_ssize_t lane
@@ -281,10 +246,7 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.noise_size = ((DRAWS + job.steps * NORMALS) * LANES + 1) // 2 * 2
     worker.window = max(1, WINDOW // max(worker.noise_size, 1))
     worker.first_drawn = worker.last_drawn = worker.meetings = 0
-    if job.from_mesh:
-        worker.blocks = job.paths * job.steps * (job.mesh_stride // LANES)
-    else:
-        worker.blocks = (job.paths + LANES - 1) // LANES
+    worker.blocks = (job.paths + LANES - 1) // LANES
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
@@ -313,46 +275,43 @@ cdef void record(double* out, const double* values, Py_ssize_t count, Py_ssize_t
             out[lane * stride + i] = values[i * LANES + lane]
 
 
+cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
+    """Copies a block's states from the tape."""
+    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
+    for n in range(job.steps + 1):
+        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
+
+
 cdef inline void run_block(
     Job* job, Worker* worker, long long iteration, long long block, double* sums, bint updates, bint priced, double rate,
 ) noexcept nogil:
-    """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
+    """One path forward and backward. If it `updates`, it steps the control down; else it adds to the gradient."""
     cdef double x[CARRIED]
     cdef double y[ADJOINTS]
     cdef double later[ADJOINTS]
-    cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
     cdef double* weights = worker.weights
     cdef double* table = job.table
     cdef double* gradient = sums + 1
-    cdef double* measures = gradient + job.weights_size
     cdef double* noise = noise_for(job, worker, iteration, block)
     cdef double* tape
-    cdef double slope[CONTROLS]
-    cdef const double* scales = job.scales
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
     cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
-    cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
-    active = 1
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
+    cdef Py_ssize_t path = block * LANES, active = 1
+    cdef double slope[CONTROLS]
+    cdef const double* scales = job.scales
+
+    start(table, x)
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
-
-    for n in range(first, steps):
+    for n in range(steps):
         tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
         for i in range(CARRIED):
             tape[i] = x[i]
-        forward(
-            tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures + n * 2 * MEANS, work, active,
-        )
-    finish(
-        x, cost, y, table + steps * COLUMNS, weights + (steps - 1) * stride, job.means + steps * 2 * MEANS, job.field,
-        job.constants, job.indices, gradient, measures + steps * 2 * MEANS, work, active,
-    )
+        forward(cost, x, noise + n * NORMALS * LANES, table + n * COLUMNS, weights + n * stride, tape)
+    finish(cost, table + steps * COLUMNS, x, y)
     if not priced:  # the compiler then drops all that only the cost needs
         cost[0] = 0.0
     for i in range(CARRIED):  # a state that overflowed spoils the cost, even if the cost does not read it
@@ -366,17 +325,15 @@ cdef inline void run_block(
     if not job.backward or not isfinite(cost[0]):
         return
 
-    for n in range(steps - 1, first - 1, -1):
+    for n in range(steps - 1, -1, -1):
+        for i in range(CONTROLS):
+            slope[i] = -0.0
         tape = worker.tape + n * TAPE_ROWS * LANES
         for i in range(ADJOINTS):
             later[i] = y[i]
-        for i in range(CONTROLS):
-            slope[i] = -0.0
         backward(
-            tape, noise + n * NORMALS * LANES, later, y, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, slope, measures, work,
-            1,
+            active, slope, later, noise + n * NORMALS * LANES, table + n * COLUMNS, weights + n * stride, work,
+            tape, y,
         )
         # One path's time goes in waiting for the step before, so each control is updated as soon as it can be.
         for i in range(CONTROLS):
@@ -384,13 +341,6 @@ cdef inline void run_block(
                 weights[n * CONTROLS + i] -= (rate * scales[n * CONTROLS + i]) * slope[i]
             else:
                 gradient[n * CONTROLS + i] += slope[i]
-
-
-cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape."""
-    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps + 1):
-        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -415,8 +365,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
         )
 
 
-# ---- Entry points. Each of `job.threads` threads calls the same one. ----
-
+# Entry points are public. Each of `job.threads` threads calls the same one.
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)
@@ -430,20 +379,17 @@ cdef public long long sample(Job* job, long long thread) noexcept nogil:
     return 0
 
 
+cdef inline double iterate(Job* job, Worker* worker, long long thread, long long iteration) noexcept nogil:
+    """One sample, and its update. Returns its cost, which is measured on only one iteration in `cost_every`."""
+    job.sums[0] = 0.0
+    if iteration & (job.cost_every - 1):
+        run_block(job, worker, iteration, 0, job.sums, True, False, rate_at(job, iteration))
+    else:
+        run_block(job, worker, iteration, 0, job.sums, True, True, rate_at(job, iteration))
+    return job.sums[0] * job.cost_every
+
+
 # ---- Projected gradient descent ----
-
-cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
-    """Waits for the other threads. False if the run has been stopped."""
-    cdef long long spins = 0
-    if job.threads > 1:
-        worker.meetings += 1
-        arrive(job.signals + ARRIVED)
-        while peek(job.signals + ARRIVED) < worker.meetings * job.threads and not peek(job.signals + STOP):
-            spins += 1
-            if spins > 400000:  # sleeping, unlike yielding, lets the system move a thread that shares a core
-                give_way()
-    return not peek(job.signals + STOP)
-
 
 cdef inline void add_to(rows total, rows part, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
@@ -455,14 +401,6 @@ cdef inline double rate_at(Job* job, long long iteration) noexcept nogil:
     if job.rates:
         return job.rates[iteration - job.iteration]
     return job.rate / sqrt(1.0 + job.decay * iteration) if job.decay else job.rate
-
-
-cdef inline void step_down(Job* job, rows weights, rows gradient, double rate) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef const double* scales = job.scales
-    for i in range(job.weights_size):
-        weights[i] -= (rate * scales[i]) * gradient[i]
-
 
 cdef double note_change(Job* job) noexcept nogil:
     """The squared distance from the weights of the last call."""
@@ -480,30 +418,23 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
     With no shares of its own to run, it makes one update from the sums that the caller has gathered.
     """
     cdef Worker worker = hire(job, thread)
-    cdef long long iteration, share
+    cdef long long iteration
     cdef long long entry = job.iteration // job.history_every, due = (entry + 1) * job.history_every
-    cdef double* sums = job.sums
-    cdef double* total = sums
+    cdef double cost
     if thread:
         worker.weights = <double*>memcpy(worker.end, job.weights, job.weights_size * sizeof(double))
 
     for iteration in range(job.iteration, job.last_iteration):
-        sums[0] = 0.0
-        if iteration & (job.cost_every - 1):
-            run_block(job, &worker, iteration, 0, sums, True, False, rate_at(job, iteration))
-        else:
-            run_block(job, &worker, iteration, 0, sums, True, True, rate_at(job, iteration))
-            sums[0] *= job.cost_every
+        cost = iterate(job, &worker, thread, iteration)
         if peek(job.signals + STOP):
             break
-        if not isfinite(total[0]):
+        if not isfinite(cost):
             job.signals[FAILED] = 1
             break
-
         if thread == 0:
             if iteration >= job.average_from:
                 add_to(job.average, job.weights, job.weights_size)
-            job.history[2 * entry] += total[0]
+            job.history[2 * entry] += cost
             if iteration + 1 == due:
                 job.history[2 * entry + 1] = note_change(job)
                 entry, due = entry + 1, due + job.history_every

@@ -58,54 +58,43 @@ cdef enum:
     LANES = 32
     STATES = 1
     CONTROLS = 1
-    CARRIED = 1
-    ADJOINTS = 1
     DRAWS = 0
     NORMALS = 1
-    MEANS = 0
     COLUMNS = 13
     TAPE_ROWS = 3
     WORK_ROWS = 4
+    CARRIED = 1
+    ADJOINTS = 1
+    MEANS = 0
     ARRIVED = 0
     STOP = 16
     DONE = 32
     FAILED = 48
 
 cdef public struct Job:
+    long long threads
+    double* scratch
+    long long scratch_size  # for each thread
+    long long* signals
     long long steps
     double* table  # a row a step, and one for the horizon
     double* constants  # the numbers and row indices of rolled loops
     int* indices
     double* quantiles  # of the random initial states and parameters
-    double* means  # a row a step: the value of each Mean, then its price
     double* weights  # the policy's; a row a step, unless the stride is 0
     long long weights_stride
     long long weights_size
-    long long paths  # in an iteration; from each mesh point, if paths start there
+    long long paths  # in an iteration
     long long iteration  # the first to run
-    long long backward  # whether to run the adjoint
-    double* mesh  # a row of `mesh_stride` for each state
-    long long mesh_points
-    long long mesh_stride
-    long long from_mesh  # whether paths start at each mesh point and time
     unsigned long long seed
     double* supplied  # normals from the caller, block by block; or NULL
-    long long replicates  # independent Sobol samples; 0 for pseudo-random numbers
-    unsigned int* sobol  # for each dimension: the first points, then direction numbers
-    long long sobol_dimensions
-    int* dimensions  # of each row of normals
-    int* bridge_rows  # pairs of rows that the Brownian bridge rotates
-    double* bridge_angles  # their cosines and sines
-    long long bridge_size
-    long long shares
+    long long shares  # each has its own sums, so that no bit depends on the thread count
     long long first_share
     long long last_share
     double* sums  # for each share: the cost, the gradient, the measured means
     long long sums_size
-    double* states  # these four take each path, unless NULL
-    double* controls
-    double* adjoints
-    double* costs
+    double* states  # takes each path, unless NULL
+    long long backward  # whether to run the adjoint
     long long last_iteration
     double rate
     double decay  # the rate is divided by sqrt(1 + decay * iteration)
@@ -115,21 +104,11 @@ cdef public struct Job:
     long long average_from
     double* history  # summed cost and squared change, for each `history_every` iterations
     long long history_every
-    long long cost_every  # a power of two: a single-path kernel may price only one iteration in so many
     double* previous  # the weights at the last entry of the history
-    double* field  # Y and Z at each time and mesh point; or the control variate's coefficients
-    long long field_stride
-    long long samples  # for each conditional expectation
-    double* masses  # the weight of each sample
-    double* nodes  # the samples' normals; or NULL to draw them
-    long long nodes_stride  # from one step's to the next
-    double* drawn  # room for each thread to draw them
-    long long first_step  # the sweep runs down to this step
-    long long last_step
-    long long threads
-    double* scratch
-    long long scratch_size  # for each thread
-    long long* signals
+    double* mesh  # a row of `mesh_stride` for each state
+    long long mesh_points
+    long long mesh_stride
+    long long from_mesh  # whether `paths` paths start at each mesh point and time
 
 
 cdef inline double lane_sum(const double* row, Py_ssize_t active) noexcept nogil:
@@ -161,7 +140,6 @@ cdef union FloatBits:
     int bits
 
 cdef enum:
-    PAIRS = 16  # a Sobol block holds this many points, and their mirror images
     WINDOW = 1024  # normals drawn at once, at least
 
 
@@ -216,9 +194,8 @@ cdef void draw_random(rows out, word seed, word first, Py_ssize_t count) noexcep
 
 
 # ---- The problem ----
-cdef inline void start(
-    rows x, rows noise, rows table, rows quantiles, rows work, const double* constants, const int* indices,
-) noexcept nogil:
+
+cdef inline void start(rows table, rows x) noexcept nogil:
     """The initial states."""
     cdef Py_ssize_t lane
     for lane in range(LANES):
@@ -226,9 +203,7 @@ cdef inline void start(
 
 
 cdef inline void forward(
-    rows x, rows noise, rows moved, rows cost, rows control, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
+    rows cost, rows moved, rows noise, rows table, rows tape, rows weights, rows x,
 ) noexcept nogil:
     """One step, and its cost. What the backward step needs again goes on the tape."""
     cdef Py_ssize_t lane
@@ -248,11 +223,7 @@ cdef inline void forward(
         cost[lane] += table[5] * (table[8] * (x0 * x0) + table[9] * (v6 * v6))
 
 
-cdef inline void finish(
-    rows x, rows cost, rows y,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
-) noexcept nogil:
+cdef inline void finish(rows cost, rows table, rows x, rows y) noexcept nogil:
     """The terminal cost, and the adjoints at the horizon."""
     cdef Py_ssize_t lane
     cdef double x0
@@ -263,9 +234,8 @@ cdef inline void finish(
 
 
 cdef inline void backward(
-    rows x, rows noise, rows later, rows y, rows tape,
-    rows table, rows weights, rows means, rows field, const double* constants, const int* indices,
-    rows gradient, rows measures, rows work, Py_ssize_t active,
+    Py_ssize_t active, rows gradient, rows later, rows table, rows tape, rows weights, rows work,
+    rows x, rows y,
 ) noexcept nogil:
     """The adjoints one step earlier, and this step's part of the gradient."""
     cdef Py_ssize_t lane
@@ -317,10 +287,9 @@ cdef Worker hire(Job* job, long long thread) noexcept nogil:
     worker.noise_size = ((DRAWS + job.steps * NORMALS) * LANES + 1) // 2 * 2
     worker.window = max(1, WINDOW // max(worker.noise_size, 1))
     worker.first_drawn = worker.last_drawn = worker.meetings = 0
+    worker.blocks = (job.paths + LANES - 1) // LANES
     if job.from_mesh:
         worker.blocks = job.paths * job.steps * (job.mesh_stride // LANES)
-    else:
-        worker.blocks = (job.paths + LANES - 1) // LANES
     worker.weights = job.weights
     worker.work = job.scratch + thread * job.scratch_size
     worker.tape = worker.work + padded(WORK_ROWS * LANES)
@@ -349,25 +318,30 @@ cdef void record(double* out, const double* values, Py_ssize_t count, Py_ssize_t
             out[lane * stride + i] = values[i * LANES + lane]
 
 
-cdef inline void run_block(
-    Job* job, Worker* worker, long long iteration, long long block, double* sums,
-) noexcept nogil:
-    """LANES paths forward and, if asked, backward. Adds their costs, gradients and means to `sums`."""
+cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
+    """Copies a block's states from the tape."""
+    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
+    for n in range(job.steps + 1):
+        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
+
+
+cdef inline void run_block(Job* job, Worker* worker, long long iteration, long long block, double* sums) noexcept nogil:
+    """LANES paths: from the initial state or, if asked, from mesh points at one of the times."""
     cdef double* x = worker.tape
     cdef double* y = worker.adjoints
     cdef double* later = worker.adjoints + ADJOINTS * LANES
-    cdef double control[CONTROLS * LANES]
     cdef double cost[LANES]
     cdef double work[WORK_ROWS * LANES]
     cdef double* weights = worker.weights
     cdef double* table = job.table
     cdef double* gradient = sums + 1
-    cdef double* measures = gradient + job.weights_size
     cdef double* noise = noise_for(job, worker, iteration, block)
     cdef double* tape
     cdef Py_ssize_t n, i, lane, steps = job.steps, stride = job.weights_stride
     cdef Py_ssize_t keep = -1 if job.backward else 1  # without a backward pass, two rows of the tape take turns
-    cdef Py_ssize_t first = 0, path = block * LANES, active = min(<long long>LANES, job.paths - path)
+    cdef Py_ssize_t path = block * LANES, active = min(<long long>LANES, job.paths - path)
+    cdef Py_ssize_t first = 0
+
     if job.from_mesh:
         path = block % (job.mesh_stride // LANES) * LANES
         first = block // (job.mesh_stride // LANES) % steps
@@ -375,25 +349,20 @@ cdef inline void run_block(
         first = first // 2 if first % 2 == 0 else steps - 1 - first // 2
         active = min(<long long>LANES, job.mesh_points - path)
         x += (first & keep) * TAPE_ROWS * LANES
-    start(x, noise, table, job.quantiles, work, job.constants, job.indices)
-    for i in range(STATES if job.from_mesh else 0):
-        memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
+    start(table, x)
     noise += DRAWS * LANES
     for lane in range(LANES):
         cost[lane] = 0.0
-
+    for i in range(STATES if job.from_mesh else 0):
+        memcpy(x + i * LANES, job.mesh + i * job.mesh_stride + path, LANES * sizeof(double))
     for n in range(first, steps):
         tape = worker.tape + (n & keep) * TAPE_ROWS * LANES
         x = worker.tape + ((n + 1) & keep) * TAPE_ROWS * LANES
         forward(
-            tape, noise + n * NORMALS * LANES, x, cost, control, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures + n * 2 * MEANS, work, active,
+            cost, x, noise + n * NORMALS * LANES, table + n * COLUMNS, tape + CARRIED * LANES,
+            weights + n * stride, tape,
         )
-    finish(
-        x, cost, y, table + steps * COLUMNS, weights + (steps - 1) * stride, job.means + steps * 2 * MEANS, job.field,
-        job.constants, job.indices, gradient, measures + steps * 2 * MEANS, work, active,
-    )
+    finish(cost, table + steps * COLUMNS, x, y)
     for i in range(CARRIED):  # a state that overflowed spoils the cost, even if the cost does not read it
         for lane in range(LANES):
             cost[lane] += 0.0 * x[i * LANES + lane]
@@ -404,22 +373,13 @@ cdef inline void run_block(
         return
 
     for n in range(steps - 1, first - 1, -1):
+        # A path from a mesh point gives the gradient at that point alone.
         tape = worker.tape + n * TAPE_ROWS * LANES
         y, later = later, y
-        # A path from a mesh point gives the gradient at that point alone.
         backward(
-            tape, noise + n * NORMALS * LANES, later, y, tape + CARRIED * LANES,
-            table + n * COLUMNS, weights + n * stride, job.means + n * 2 * MEANS, job.field + n * job.field_stride,
-            job.constants, job.indices, gradient + n * stride, measures, work,
-            0 if job.from_mesh and n > first else active,
+            0 if job.from_mesh and n > first else active, gradient + n * stride, later, table + n * COLUMNS,
+            tape + CARRIED * LANES, weights + n * stride, work, tape, y,
         )
-
-
-cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
-    """Copies a block's states from the tape."""
-    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
-    for n in range(job.steps + 1):
-        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
 
 
 cdef void run_blocks(
@@ -444,8 +404,7 @@ cdef void run_shares(Job* job, Worker* worker, long long thread, long long itera
         )
 
 
-# ---- Entry points. Each of `job.threads` threads calls the same one. ----
-
+# Entry points are public. Each of `job.threads` threads calls the same one.
 cdef public long long scratch_size(Job* job, long long thread) noexcept nogil:
     """The memory that a thread needs, in doubles."""
     cdef Worker worker = hire(job, 0)
@@ -458,8 +417,6 @@ cdef public long long sample(Job* job, long long thread) noexcept nogil:
     run_shares(job, &worker, thread, job.iteration, job.sums)
     return 0
 
-
-# ---- Projected gradient descent ----
 
 cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     """Waits for the other threads. False if the run has been stopped."""
@@ -474,6 +431,8 @@ cdef inline bint meet(Job* job, Worker* worker) noexcept nogil:
     return not peek(job.signals + STOP)
 
 
+# ---- Projected gradient descent ----
+
 cdef inline void add_to(rows total, rows part, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
@@ -485,13 +444,27 @@ cdef inline double rate_at(Job* job, long long iteration) noexcept nogil:
         return job.rates[iteration - job.iteration]
     return job.rate / sqrt(1.0 + job.decay * iteration) if job.decay else job.rate
 
-
 cdef inline void step_down(Job* job, rows weights, rows gradient, double rate) noexcept nogil:
     cdef Py_ssize_t i
     cdef const double* scales = job.scales
     for i in range(job.weights_size):
         weights[i] -= (rate * scales[i]) * gradient[i]
 
+
+cdef inline double iterate(Job* job, Worker* worker, long long thread, long long iteration) noexcept nogil:
+    """Samples the gradient and steps down it. Returns the paths' summed cost."""
+    # Two sets of sums take turns, so that a fast thread does not overwrite what a slow one still reads.
+    cdef double* sums = job.sums + (iteration - job.iteration) % 2 * job.shares * job.sums_size
+    cdef double* total = job.sums + (2 * job.shares + thread) * job.sums_size
+    cdef long long share
+    run_shares(job, worker, thread, iteration, sums)
+    meet(job, worker)
+    memcpy(total, sums, job.sums_size * sizeof(double))
+    for share in range(1, job.shares):
+        add_to(total, sums + share * job.sums_size, job.sums_size)
+    if isfinite(total[0]) and not peek(job.signals + STOP):
+        step_down(job, worker.weights, total + 1, rate_at(job, iteration))
+    return total[0]
 
 cdef double note_change(Job* job) noexcept nogil:
     """The squared distance from the weights of the last call."""
@@ -509,32 +482,23 @@ cdef public long long descend(Job* job, long long thread) noexcept nogil:
     With no shares of its own to run, it makes one update from the sums that the caller has gathered.
     """
     cdef Worker worker = hire(job, thread)
-    cdef long long iteration, share
+    cdef long long iteration
     cdef long long entry = job.iteration // job.history_every, due = (entry + 1) * job.history_every
-    cdef double* sums = job.sums
-    cdef double* total = sums
+    cdef double cost
     if thread:
         worker.weights = <double*>memcpy(worker.end, job.weights, job.weights_size * sizeof(double))
 
     for iteration in range(job.iteration, job.last_iteration):
-        # Two sets of sums take turns, so that a fast thread does not overwrite what a slow one still reads.
-        sums = job.sums + (iteration - job.iteration) % 2 * job.shares * job.sums_size
-        run_shares(job, &worker, thread, iteration, sums)
-        if not meet(job, &worker):
+        cost = iterate(job, &worker, thread, iteration)
+        if peek(job.signals + STOP):
             break
-        total = job.sums + (2 * job.shares + thread) * job.sums_size
-        memcpy(total, sums, job.sums_size * sizeof(double))
-        for share in range(1, job.shares):
-            add_to(total, sums + share * job.sums_size, job.sums_size)
-        if not isfinite(total[0]):
+        if not isfinite(cost):
             job.signals[FAILED] = 1
             break
-        step_down(job, worker.weights, total + 1, rate_at(job, iteration))
-
         if thread == 0:
             if iteration >= job.average_from:
                 add_to(job.average, job.weights, job.weights_size)
-            job.history[2 * entry] += total[0]
+            job.history[2 * entry] += cost
             if iteration + 1 == due:
                 job.history[2 * entry + 1] = note_change(job)
                 entry, due = entry + 1, due + job.history_every

@@ -1,26 +1,26 @@
-"""A whole kernel: the blocks of `PathGraphs`, set into the templates."""
+"""A whole kernel: the blocks of a `KernelSpec`, set into its template."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from symsoc.arrays import Array
-from symsoc.codegen import job, routines
+from symsoc.codegen import routines
 from symsoc.codegen.lanes import LaneWriter, Shared
 from symsoc.codegen.printer import Printer
 from symsoc.codegen.scalar import input_name, scalar_body
 from symsoc.codegen.schedule import call_rows, is_given, is_long_sum
+from symsoc.codegen.spec import HEAD, SIGNALS, Field, KernelSpec
 from symsoc.codegen.templating import render
 from symsoc.graph import nodes as g
 from symsoc.graph.block import Block
-from symsoc.graph.factoring import MOST_CARRIED
 from symsoc.graph.nodes import Level, Node
 from symsoc.graph.routines import Network
-from symsoc.schemes.path import PathGraphs
 from symsoc.system.system import System
 
 _LEGEND_LINES = 40
-_INLINED = {"sin", "cos", "exp", "sinh", "cosh", "tanh", "atan"}  # in templates/elementary.pxi.in
+_INLINED = {"sin", "cos", "exp", "sinh", "cosh", "tanh", "atan"}  # in templates/common/elementary.pxi.in
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,8 @@ class KernelSource:
     """The Cython text, and what a caller must know to run it."""
 
     text: str
+    fields: tuple[Field, ...]
+    entries: tuple[str, ...]
     columns: tuple[Node, ...]  # of the table
     indices: Array
     constants: Array
@@ -39,88 +41,84 @@ class KernelSource:
     tape_rows: int  # in each step
     operations: int  # in a step of one path, roughly: a measure of work that does not depend on the machine
     uses_blas: bool
-    has_baseline: bool
-    projects: bool  # whether it can project the weights
+
+    @cached_property
+    def has_baseline(self) -> bool:
+        return any(field.name == "baseline" for field in self.fields)
+
+    @cached_property
+    def projects(self) -> bool:
+        return "project_weights" in self.entries
 
 
-def write_kernel(system: System, graphs: PathGraphs) -> KernelSource:
-    blocks, shared = graphs.blocks, Shared(graphs.lanes)
-    carried = len(blocks["start"].stores)
-    taped, kept_rows = _tape(blocks["forward"], blocks["backward"])
-    bodies = {
-        name: LaneWriter(block, shared, taped if name in ("forward", "backward") else {}, name == "forward").body()
+def write_kernel(system: System, spec: KernelSpec) -> KernelSource:
+    blocks, shared = spec.blocks, Shared(spec.lanes)
+    forward, backward = (blocks.get(name, Block()) for name in ("forward", "backward"))
+    taped, kept_rows = _tape(forward, backward)
+    functions = {
+        name: LaneWriter(block, shared, taped if block in (forward, backward) else {}, block is forward).function(name)
         for name, block in blocks.items()
     }
-    nearest = None
-    if graphs.projection is not None:
-        # A set that is more than a box takes a call, on many points at once. The body then only gathers its arguments.
-        outputs = graphs.projection
-        if outputs[0].op == "output":
-            call = outputs[0].args[0]
-            outputs, nearest = list(call.args), (routines.function_name(call.data, shared.called), len(call.args))
-        bodies["project"] = scalar_body(
-            outputs,
-            "point",
-            lambda node: "table[{1}]".format(*shared.scalar(node)) if node.level == Level.TIME else input_name(node),
-            lambda *_: "",
-        )
-    roots = [root for block in blocks.values() for root in block.roots] + (graphs.projection or [])
+    projection, nearest = _project(spec.projection, shared) if spec.projection else (None, None)
+    roots = [root for block in blocks.values() for root in block.roots] + (spec.projection or [])
     roots += [node for routine in shared.called for node in getattr(routine, "sweep", ())]
     nodes = g.walk(roots, lambda node: node.level <= Level.TIME)
-    stepping = g.walk([*blocks["forward"].roots, *blocks["backward"].roots], is_given)
+    stepping = g.walk([*forward.roots, *backward.roots], is_given)
     normals = max([system.noises if system.diffusion else 0, *(i + 1 for i in g.inputs_of(stepping, "noise"))])
     network = next((routine for routine in shared.called if isinstance(routine, Network)), None)
-    functions = {node.data for node in nodes if node.op == "math" and node.level > Level.TIME}
+    math = {node.data for node in nodes if node.op == "math" and node.level > Level.TIME}
+    fields, tape_rows = HEAD + spec.fields, spec.sizes.get("CARRIED", 0) + kept_rows
+    sizes = {"STATES": system.states, "CONTROLS": system.controls, "DRAWS": len(system.draws), "NORMALS": normals}
+    sizes |= {"COLUMNS": len(shared.columns), "TAPE_ROWS": tape_rows, "WORK_ROWS": max(shared.work_rows, 1)}
     text = render(
-        f"{graphs.template}.pyx",
-        title=graphs.title,
+        spec.template,
+        title=spec.title,
         legend=_legend(system, list(shared.columns)),
-        job=job,
-        from_library=sorted(functions - _INLINED),
-        inlined=functions & _INLINED,
+        fields=fields,
+        job={field.name for field in fields},
+        lanes=spec.lanes,
+        sizes=sizes | spec.sizes | SIGNALS,
+        from_library=sorted(math - _INLINED),
+        inlined=math & _INLINED,
         routines=[routines.definition(routine, name) for routine, name in shared.called.items()],
         helpers=shared.helpers,
-        bodies=bodies,
+        needs=shared.needs,
         network=network,
+        projection=projection,
         nearest=nearest,
-        uses=lambda word: any(word in body for body in bodies.values()),
-        records=graphs.purpose != "gradient",
-        keeps_adjoints=graphs.purpose != "gradient" or graphs.has_baseline,
-        lanes=graphs.lanes,
-        descends=graphs.descends,
-        in_registers=graphs.lanes == 1 and carried <= MOST_CARRIED,
-        at_once=graphs.descends and graphs.lanes == 1 and graphs.plain,
-        sobol=graphs.lanes > 1 and graphs.purpose == "gradient" and (not graphs.descends or graphs.template == "grid"),
-        sizes={
-            "STATES": system.states,
-            "CONTROLS": system.controls,
-            "CARRIED": carried,
-            "ADJOINTS": max(len(blocks["backward"].stores), 1),
-            "DRAWS": len(system.draws),
-            "NORMALS": normals,
-            "MEANS": len(system.means),
-            "COLUMNS": len(shared.columns),
-            "TAPE_ROWS": carried + kept_rows,
-            "WORK_ROWS": max(shared.work_rows, 1),
-            **graphs.settings,
-        },
+        at_once=routines.PROJECTED_AT_ONCE,
+        **functions,
+        **spec.settings,
     )
     return KernelSource(
         text=text,
+        fields=fields,
+        entries=("scratch_size", *spec.entries, *["project_weights"] * bool(projection)),
         columns=tuple(shared.columns),
         indices=np.array([*shared.indices, 0], np.intc),
         constants=np.array([*shared.constants, 0.0]),
-        lanes=graphs.lanes,
-        at_middle=graphs.at_middle,
-        order=graphs.order,
+        lanes=spec.lanes,
+        at_middle=spec.at_middle,
+        order=spec.order,
         draws=len(system.draws),
         normals=normals,
-        tape_rows=carried + kept_rows,
+        tape_rows=tape_rows,
         operations=sum(map(_operations, stepping)) + 10 * normals,
         uses_blas=network is not None,
-        has_baseline=graphs.has_baseline,
-        projects=graphs.projection is not None,
     )
+
+
+def _project(outputs: list[Node], shared: Shared) -> tuple[str, tuple[str, int] | None]:
+    """The body that projects one point. For more than a box, it gathers the arguments of a routine, named beside it."""
+
+    def given(node: Node) -> str | None:
+        return f"table[{shared.scalar(node)[1]}]" if node.level == Level.TIME else input_name(node)
+
+    nearest = None
+    if outputs[0].op == "output":
+        call = outputs[0].args[0]
+        outputs, nearest = list(call.args), (routines.function_name(call.data, shared.called), len(call.args))
+    return scalar_body(outputs, "point", given, lambda *_: ""), nearest
 
 
 def _operations(node: Node) -> int:

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from symsoc.codegen import routines
 from symsoc.codegen.printer import Printer, literal
@@ -10,6 +11,35 @@ from symsoc.codegen.schedule import Place, Schedule, Segment, Statement, is_give
 from symsoc.graph import nodes as g
 from symsoc.graph.block import Block
 from symsoc.graph.nodes import Level, Node
+from symsoc.graph.routines import array_read
+
+_MOST_UNROLLED_TALLIES = 8
+_KINDS = {"constants": "const double*", "indices": "const int*", "active": "Py_ssize_t"}
+
+
+class Function(NamedTuple):
+    """A block as a Cython function, for a template to define and to call."""
+
+    name: str
+    arguments: list[str]
+    body: str
+
+    def define(self, summary: str) -> str:
+        head = _listed(f"cdef inline void {self.name}", [f"{_KINDS.get(a, 'rows')} {a}" for a in self.arguments], 0)
+        return f'{head} noexcept nogil:\n    """{summary}"""\n{self.body}'
+
+    def call(self, depth: int = 1, **given: str) -> str:
+        """An argument that is not given is the caller's variable of that name."""
+        given = {name: f"job.{name}" for name in ("constants", "indices", "quantiles")} | given
+        return _listed(self.name, [given.get(name, name) for name in self.arguments], depth)
+
+
+def _listed(head: str, items: list[str], depth: int) -> str:
+    """head(items), on several lines if it is long."""
+    lines = [line.replace("~", " ") for line in _wrapped([item.replace(" ", "~") for item in items])]
+    if len(head + "".join(lines)) < 95:
+        return f"{head}({''.join(lines)})"
+    return "\n".join([f"{head}(", *(f"{'    ' * depth}    {line}," for line in lines), f"{'    ' * depth})"])
 
 
 @dataclass
@@ -22,6 +52,7 @@ class Shared:
     constants: list[float] = field(default_factory=list)
     helpers: dict[str, str] = field(default_factory=dict)  # from a function's text, less its name, to the name
     called: dict[object, str] = field(default_factory=dict)  # from a routine to its function's name
+    needs: set[str] = field(default_factory=set)  # which functions of templates/common/lanes.pxi.in are called
     work_rows: int = 0
 
     def scalar(self, node: Node) -> tuple[str, int]:
@@ -49,16 +80,37 @@ class LaneWriter:
         self._forms: dict[Node, str] = {}
         self._shapes: dict[Statement, tuple[list[Node], list[float]]] = {}
 
-    def body(self) -> str:
+    def function(self, name: str) -> Function:
         writers = {"lanes": self._lane_loop, "rolled": self._rolled_loop, "sums": self._sums, "call": self._call}
         segments = self.schedule.segments(self._shape)
         lines = [line for segment in segments for line in writers[segment.kind](segment)] + self._tallies()
         self.shared.work_rows = max(self.shared.work_rows, self.schedule.work_rows)
         declarations = ["cdef Py_ssize_t lane"]
-        if self.schedule.rolling or len(self.schedule.tallies) > 8:
+        if self.schedule.rolling or len(self.schedule.tallies) > _MOST_UNROLLED_TALLIES:
             declarations += ["cdef Py_ssize_t i", "cdef const int* at"]
         declarations += [f"cdef double {names}" for names in _wrapped(list(self._locals.values()))]
-        return textwrap.indent("\n".join([*declarations, *lines]), "    ")
+        return Function(name, self._arguments(segments), textwrap.indent("\n".join([*declarations, *lines]), "    "))
+
+    def _arguments(self, segments: list[Segment]) -> list[str]:
+        """The arrays that the block touches. Also notes the functions that it calls."""
+        schedule, kinds = self.schedule, {segment.kind for segment in segments}
+        names = {s.target.array for s in schedule.statements if s.target.row is not None}
+        for node in schedule.order:
+            if node.level == Level.TIME:
+                names.add("table")
+            elif node.op == "input" or array_read(node):
+                names.add(array_read(node) or node.data[0])
+            if node in schedule.places and schedule.places[node].row is not None:
+                names.add(schedule.places[node].array)
+            if node.op == "call" and node.data.reads_weights:
+                names |= {"work", "gradient", "active"}
+            if node.op == "search" and node.level > Level.TIME:
+                self.shared.needs.add("search")
+        names |= {name for tally, _, _ in schedule.tallies for name in (tally.array, "work", "active")}
+        if kinds & {"rolled", "sums"} or len(schedule.tallies) > _MOST_UNROLLED_TALLIES:
+            names |= {"constants", "indices", "work"}
+        self.shared.needs |= {"combine"} if "sums" in kinds else set()
+        return sorted(names)
 
     def _place(self, node: Node) -> Place | None:
         if node.op == "input" and node.level == Level.PATH:
@@ -197,9 +249,10 @@ class LaneWriter:
                 plain.setdefault(tally.array, []).append([tally.offset, value.row])
             else:
                 rows = f"{_row('work', index.row)}, {_row('work', value.row)}"
+                self.shared.needs.add("scatter")
                 lines.append(f"scatter({tally.array} + {tally.offset}, {rows}, active)")
         for array, table in plain.items():
-            if len(table) > 8:
+            if len(table) > _MOST_UNROLLED_TALLIES:
                 lines += self._over_table(table, f"{array}[at[0]] += lane_sum(work + at[1] * LANES, active)")
             else:
                 lines += [f"{array}[{offset}] += lane_sum({_row('work', row)}, active)" for offset, row in table]
@@ -207,4 +260,4 @@ class LaneWriter:
 
 
 def _wrapped(names: list[str]) -> list[str]:
-    return [line.rstrip(",") for line in textwrap.wrap(", ".join(names), 100)]
+    return [line.rstrip(",") for line in textwrap.wrap(", ".join(names), 100, break_on_hyphens=False)]

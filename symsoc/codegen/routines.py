@@ -5,6 +5,8 @@ from symsoc.codegen.templating import render
 from symsoc.graph.nodes import Node
 from symsoc.graph.routines import Network, NetworkAdjoint, Projection
 
+PROJECTED_AT_ONCE = 32  # points
+
 
 def activation_starts(network: Network) -> list[int]:
     """The row at which each layer's activations start. Each has a row of ones after it, for the biases."""
@@ -36,9 +38,9 @@ def lane_call(routine: object, blocks: list[str], called: dict[object, str]) -> 
 
 
 def definition(routine: object, name: str, c: bool = False) -> str:
-    suffix = "c" if c else "pxi"
+    template = "export/{}.c" if c else "common/{}.pxi"
     if isinstance(routine, Network):
-        return render(f"network.{suffix}", name=name, network=routine, starts=activation_starts(routine))
+        return render(template.format("network"), name=name, network=routine, starts=activation_starts(routine))
     assert isinstance(routine, Projection)
     body = scalar_body(routine.sweep, "loop", input_name, lambda *_: "", c)
-    return render(f"projection.{suffix}", name=name, routine=routine, body=body)
+    return render(template.format("projection"), name=name, routine=routine, body=body, at_once=PROJECTED_AT_ONCE)

@@ -84,7 +84,7 @@ class Schedule:
         self._scratch = scratch
         self._is_leaf: Callable[[Node], bool] = is_given if records else lambda n: is_given(n) or n in taped
         roots = [*block.roots, *(taped if records else ())]
-        order = g.walk(roots, self._is_leaf)
+        self.order = order = g.walk(roots, self._is_leaf)
         self.rolling = (
             len(order) + 4 * len(roots) + sum(len(node.args) for node in order if is_long_sum(node)) > ROLL_FROM
         )

@@ -4,12 +4,12 @@ import ctypes
 import hashlib
 import importlib.util
 import json
-import re
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from symsoc.compiling import cache, toolchain
 from symsoc.errors import BuildError
@@ -20,16 +20,23 @@ MODULE = "symsoc_kernel"
 Entry = Callable[[int, int], int]
 Library = dict[str, Entry]
 
-_loaded: dict[tuple[str, str, Path], Library] = {}
+
+class Program(NamedTuple):
+    text: str
+    entries: tuple[str, ...]  # its public functions
+    uses_blas: bool = False
 
 
-def load(text: str) -> Library:
+_loaded: dict[tuple[Program, str, Path], Library] = {}
+
+
+def load(program: Program) -> Library:
     tools = toolchain.current()
-    known = (text, tools.identity, cache.folder())
+    known = (program, tools.identity, cache.folder())
     if known not in _loaded:
-        key = hashlib.sha256(f"{tools.identity}\n{text}".encode()).hexdigest()[:32]
+        key = hashlib.sha256(f"{tools.identity}\n{program.text}".encode()).hexdigest()[:32]
         try:
-            _loaded[known] = _open(cache.find(key) or _build(key, text, tools), text)
+            _loaded[known] = _open(cache.find(key) or _build(key, program, tools), program)
         except (OSError, ImportError) as error:
             raise BuildError(
                 f"The kernel cache {cache.folder()} cannot be used: {error}. Set SYMSOC_CACHE_DIR to a folder that "
@@ -38,20 +45,12 @@ def load(text: str) -> Library:
     return _loaded[known]
 
 
-def _entry_points(text: str) -> list[str]:
-    return re.findall(r"^cdef public long long (\w+)\(", text, re.MULTILINE)
-
-
-def _build(key: str, text: str, tools: toolchain.Toolchain) -> Path:
+def _build(key: str, program: Program, tools: toolchain.Toolchain) -> Path:
     with cache.building(key) as private:
         if built_meanwhile := cache.find(key):
             return built_meanwhile
-        (private / f"{MODULE}.pyx").write_text(text, "utf-8")
-        options = {
-            "extra_compile_args": tools.flags,
-            "libraries": tools.libraries,
-            "export_symbols": _entry_points(text),
-        }
+        (private / f"{MODULE}.pyx").write_text(program.text, "utf-8")
+        options = {"extra_compile_args": tools.flags, "libraries": tools.libraries, "export_symbols": program.entries}
         command = [sys.executable, str(Path(__file__).with_name("build_script.py")), MODULE, json.dumps(options)]
         run = subprocess.run(command, cwd=private, capture_output=True, text=True, errors="replace", check=False)
         if run.returncode:
@@ -62,11 +61,11 @@ def _build(key: str, text: str, tools: toolchain.Toolchain) -> Path:
         return cache.publish(key, private / f"{MODULE}{sysconfig.get_config_var('EXT_SUFFIX')}")
 
 
-def _open(path: Path, text: str) -> Library:
-    if " cimport " in text:  # importing the module is what binds SciPy's BLAS
+def _open(path: Path, program: Program) -> Library:
+    if program.uses_blas:  # importing the module is what binds SciPy's BLAS
         spec = importlib.util.spec_from_file_location(MODULE, path)
         assert spec and spec.loader
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
     binary = ctypes.CDLL(str(path))
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
-    return {name: signature((name, binary)) for name in _entry_points(text)}
+    return {name: signature((name, binary)) for name in program.entries}

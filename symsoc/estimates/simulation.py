@@ -52,6 +52,6 @@ def _run(driven: Driven, noise: Noise, grid: TimeGrid, duals: Duals | None) -> S
         Lagrangian(paths, unpenalised)(rows, Noise(noise.key, max(count, 4096), iteration=1), backward=False)
     states, adjoints = (np.empty((count, steps + 1, system.states)) for _ in range(2))
     controls, costs = np.empty((count, steps, system.controls)), np.empty(count)
-    paths.call.set(states=states, controls=controls, adjoints=adjoints, costs=costs)
-    paths.sample(rows, noise)
+    with paths.call.using(states=states, controls=controls, adjoints=adjoints, costs=costs):
+        paths.sample(rows, noise)
     return Simulation(grid.times, states, controls, adjoints, costs)

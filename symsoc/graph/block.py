@@ -24,7 +24,7 @@ class Tally(NamedTuple):
     value: Node
 
 
-@dataclass
+@dataclass(eq=False)
 class Block:
     stores: list[Store] = field(default_factory=list)
     tallies: list[Tally] = field(default_factory=list)

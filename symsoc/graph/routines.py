@@ -153,3 +153,10 @@ class Projection:
         step = 1e-7 * size / (g.total(g.apply("fabs", s) for s in seeds) + 1e-200)
         there = g.call(self, [*(v + step * s for v, s in zip(point, seeds, strict=True)), *given])
         return [*((b - a) / step for a, b in zip(here, there, strict=True)), *(ZERO for _ in given)], []
+
+
+def array_read(node: Node) -> str | None:
+    """The array that a node looks its value up in, if any."""
+    if node.op == "call":
+        return "weights" if node.data.reads_weights else None
+    return node.data[0] if node.op == "gather" else node.data if node.op == "search" else None

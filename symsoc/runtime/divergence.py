@@ -1,7 +1,5 @@
 """Saying where a run stopped being finite."""
 
-import dataclasses
-
 import numpy as np
 
 from symsoc.arrays import Array
@@ -25,11 +23,8 @@ def _first_fault(paths: Paths, rows: Array, noise: Noise) -> str:
         )
         return f"{name} is {rows[n, i]} at t = {times[n]:g}"
     if noise.supplied is None:
-        paths.call.set(from_mesh=False)
         few = min(noise.paths, max(2**24 // (len(times) * len(model.states)), 1))
-        states, _ = paths.trace(
-            rows, noise if few == noise.paths else dataclasses.replace(noise, paths=few, replicates=0)
-        )
+        states, _ = paths.trace(rows, Noise(noise.key, few, noise.replicates * (few == noise.paths), noise.iteration))
         for n, i in np.argwhere(~(np.abs(states) < 1e150).all(axis=0))[:1]:
             return f"the state {model.shown(model.states[i])} overflows, or is undefined, at t = {times[n]:g}"
     n, i = np.unravel_index(np.argmax(np.abs(rows)), rows.shape)

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import itertools
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -14,12 +14,12 @@ import numpy as np
 
 from symsoc import limits
 from symsoc.arrays import Array
-from symsoc.codegen import job as layout
-from symsoc.compiling.library import Entry, Library, load
+from symsoc.codegen.spec import SIGNALS, Field
+from symsoc.compiling.library import Entry, Library, Program, load
 
 _MOST_TASKS = 16
 _WATCH_EVERY = 0.1  # seconds
-_POINTERS = {name for kind, name, _ in layout.FIELDS if kind.endswith("*")}
+_TYPES: dict[str, Any] = {"long long": ctypes.c_int64, "unsigned long long": ctypes.c_uint64, "double": ctypes.c_double}
 
 
 def aligned(size: int) -> Array:
@@ -35,26 +35,46 @@ def _address(array: Array) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if quick else array.ctypes.data
 
 
-class Call:
-    """A Job, with the arrays that it points to kept alive."""
+@functools.cache
+def _struct(fields: tuple[Field, ...]) -> tuple[Any, dict[str, bool]]:
+    """The Job's type, and whether each field is a pointer."""
+    members = [(name, _TYPES.get(kind, ctypes.c_void_p)) for kind, name, _ in fields]
+    return type("Job", (ctypes.Structure,), {"_fields_": members}), {f.name: f.kind.endswith("*") for f in fields}
 
-    def __init__(self, library: Library, uses_blas: bool) -> None:
-        self.library, self.uses_blas = library, uses_blas
-        self.job = layout.Job()
+
+class Call:
+    """A kernel's Job, with the arrays that it points to kept alive."""
+
+    def __init__(self, library: Library, program: Program, struct: tuple[Field, ...]) -> None:
+        self.library, self._program, self._struct = library, program, struct
+        job_type, self.is_pointer = _struct(struct)
+        self.job, self.signals, self._scratch = job_type(), np.zeros(64, np.int64), np.empty(0)
         self.fields: dict[str, Any] = {}
-        self.signals = np.zeros(64, np.int64)
         self.address = ctypes.addressof(self.job)
-        self._scratch = np.empty(0)
-        self.job.signals = self.signals.ctypes.data
+        self.job.signals = _address(self.signals)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.is_pointer
 
     def set(self, **fields: Any) -> None:
+        """A name that the struct lacks is a KeyError."""
         for name, value in fields.items():
-            if name not in _POINTERS:
+            if not self.is_pointer[name]:
                 setattr(self.job, name, value)
             elif value is not self.fields.get(name):
                 assert value is None or value.flags.c_contiguous
                 setattr(self.job, name, None if value is None else _address(value))
         self.fields |= fields
+
+    @contextlib.contextmanager
+    def using(self, **fields: Any) -> Iterator[None]:
+        """Sets fields for one run, and not for the next caller's."""
+        before = {name: self.fields.get(name, None if self.is_pointer[name] else 0) for name in fields}
+        try:
+            self.set(**fields)
+            yield
+        finally:
+            self.set(**before)
 
     def run(self, entry: str, threads: int, brief: bool, watch: Callable[[], None] | None = None) -> None:
         """Unless the call is `brief`, this thread only waits, so that it can show progress and hear Ctrl-C.
@@ -63,17 +83,15 @@ class Call:
         """
         size = self.library["scratch_size"](self.address, 0)
         if len(self._scratch) < threads * size:
-            limits.require_memory(
-                threads * size, f"{self.job.steps:,} steps of this model", "Use fewer steps or threads."
-            )
+            limits.require_memory(threads * size, "The tape of this many steps", "Use fewer `steps` or `threads`.")
             self._scratch = aligned(threads * size)
             self.job.scratch = self._scratch.ctypes.data
         self.job.scratch_size, self.job.threads = size, threads
         self.signals[:] = 0
-        if threads == 1 and brief and not self.uses_blas:
+        if threads == 1 and brief and not self._program.uses_blas:
             self.library[entry](self.address, 0)
             return
-        with single_threaded_blas() if self.uses_blas else contextlib.nullcontext():
+        with single_threaded_blas() if self._program.uses_blas else contextlib.nullcontext():
             self._run_on_threads(self.library[entry], threads, brief, watch)
 
     def _run_on_threads(self, function: Entry, threads: int, joins_in: bool, watch: Callable[[], None] | None) -> None:
@@ -104,17 +122,18 @@ class Call:
                 function(ctypes.addressof(job), 0)
             wait(watch)
         except BaseException:
-            self.signals[layout.STOP] = 1
+            self.signals[SIGNALS["STOP"]] = 1
             wait(None)
             raise
 
-    def sample_on(self, executor: Executor, text: str) -> None:
+    def sample_on(self, executor: Executor) -> None:
         """Fills `sums` as `run("sample")` would. Each worker compiles the text for its own processor."""
         shares, size = self.job.shares, self.job.sums_size
         fields = {name: value for name, value in self.fields.items() if name != "sums"}
         edges = np.linspace(0, shares, min(shares, _MOST_TASKS) + 1).astype(int).tolist()
         tasks = [
-            executor.submit(_sample_shares, text, self.uses_blas, fields, *part) for part in itertools.pairwise(edges)
+            executor.submit(_sample_shares, self._program, self._struct, fields, *part)
+            for part in itertools.pairwise(edges)
         ]
         try:
             self.fields["sums"][: shares * size] = np.concatenate([task.result() for task in tasks])
@@ -123,8 +142,8 @@ class Call:
                 task.cancel()
 
 
-def _sample_shares(text: str, uses_blas: bool, fields: dict[str, Any], first: int, last: int) -> Array:
-    call = Call(load(text), uses_blas)
+def _sample_shares(program: Program, struct: tuple[Field, ...], fields: dict[str, Any], first: int, last: int) -> Array:
+    call = Call(load(program), program, struct)
     size = fields["sums_size"]
     sums = aligned(fields["shares"] * size)
     call.set(**fields | {"sums": sums, "first_share": first, "last_share": last})

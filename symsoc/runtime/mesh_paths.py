@@ -49,7 +49,7 @@ class MeshPaths(Paths):
         super().__init__(
             kernel, instance, grid, Law(law.raw, law.width, mesh.geometry, law.holds_controls), Resources(threads)
         )
-        self.use_mesh(mesh, start_there=False)
+        self.use_mesh(mesh)
         lanes, noises = self.source.lanes, self.source.normals
         self.field = np.zeros((grid.steps + 1, mesh.size * self.width))
         if samples is None or not noises:
@@ -70,10 +70,10 @@ class MeshPaths(Paths):
             nodes=np.append(blocks, 0.0), nodes_stride=blocks.shape[1] * each_step, samples=len(masses), masses=padded
         )
 
-    def work(self, paths: int) -> float:
+    def work(self, noise: Noise) -> float:
         job = self.call.job
         samples = (job.last_step - job.first_step) * self.mesh.size * max(job.samples, self.source.lanes)
-        return super().work(paths) * (job.first_step == 0) + samples * self.source.operations
+        return super().work(noise) * (job.first_step == 0) + samples * self.source.operations
 
     def run(self, entry: str, work: float, watch: Callable[[], None] | None = None, parts: int = 0) -> None:
         job = self.call.job
@@ -81,18 +81,14 @@ class MeshPaths(Paths):
         super().run(entry, work, watch, parts=1 + int(each_step / 1e5))  # the threads meet after every step
 
     def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
-        self.call.set(last_step=0)
-        try:
+        with self.call.using(last_step=0):
             return super().trace(weights, noise)
-        finally:
-            self.call.set(last_step=self.grid.steps)
 
     def slope_at(self, step: int, weights: Array, noise: Noise) -> Array:
         """A surface's H_u at one time, from the Y and Z that earlier calls left at the next."""
         sums = self.prepare(weights, noise)
-        self.call.set(first_step=step, last_step=step + 1, backward=False)
-        self.run("sample", self.work(noise.paths))
-        self.call.set(first_step=0, last_step=self.grid.steps)
+        with self.call.using(first_step=step, last_step=step + 1):
+            self.run("sample", self.work(noise))
         width = weights.shape[1]
         return sums[0, 1 + step * width : 1 + (step + 1) * width] / self.grid.lengths[step]
 

@@ -25,6 +25,7 @@ class Noise:
     replicates: int = 0
     iteration: int = 0
     supplied: Array | None = None  # (iterations, paths, rows of normals), in place of the kernel's own
+    from_mesh: bool = False  # that many paths start at each mesh point and time, rather than at the initial state
 
 
 @functools.lru_cache(maxsize=64)
@@ -32,33 +33,20 @@ def stream(seed: int, *purpose: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1, np.uint64)[0])
 
 
-def noise_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: int) -> dict[str, Any]:
-    """The Job's fields for this noise, with `brownian` Brownian motions."""
-    fields: dict[str, Any] = {
-        "seed": noise.key,
-        "paths": noise.paths,
-        "iteration": noise.iteration,
-        "supplied": None,
-        "replicates": 0,
+def sobol_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: int) -> dict[str, Any]:
+    """The Job's fields for these replicates, with `brownian` Brownian motions."""
+    assert noise.paths % (noise.replicates * source.lanes) == 0, "each replicate must fill whole blocks"
+    layout = (source.draws, source.normals, min(brownian, source.normals))
+    dimensions, rows, angles = _bridge(grid.base.tobytes(), grid.halvings, *layout)
+    bits = (noise.paths // noise.replicates // 2 - 1).bit_length()
+    return {
+        "sobol": sobol_table(source.lanes // 2, max(-(-bits // 3) * 3, 12)),
+        "sobol_dimensions": SOBOL_DIMENSIONS,
+        "dimensions": dimensions,
+        "bridge_rows": rows,
+        "bridge_angles": angles,
+        "bridge_size": len(rows),
     }
-    if noise.supplied is not None:
-        fields["supplied"] = in_blocks(noise.supplied, source.lanes)
-    elif noise.replicates and source.lanes > 1:
-        assert noise.paths % (noise.replicates * source.lanes) == 0, "each replicate must fill whole blocks"
-        layout = (source.draws, source.normals, min(brownian, source.normals))
-        dimensions, rows, angles = _bridge(grid.base.tobytes(), grid.halvings, *layout)
-        pairs = source.lanes // 2
-        bits = (noise.paths // noise.replicates // 2 - 1).bit_length()
-        fields |= {
-            "replicates": noise.replicates,
-            "sobol": sobol_table(pairs, max(-(-bits // 3) * 3, 12)),
-            "sobol_dimensions": SOBOL_DIMENSIONS,
-            "dimensions": dimensions,
-            "bridge_rows": rows,
-            "bridge_angles": angles,
-            "bridge_size": len(rows),
-        }
-    return fields
 
 
 def in_blocks(normals: Array, lanes: int) -> Array:

@@ -16,12 +16,12 @@ from symsoc.errors import ProblemError
 from symsoc.model import reading
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.launch import Call, aligned
-from symsoc.runtime.noise import Noise, noise_fields
+from symsoc.runtime.noise import Noise, in_blocks, sobol_fields
 from symsoc.schemes import baseline
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
-# Amounts of work, in operations on one lane. They decide only how work is cut up, never what is computed.
+# Amounts of work, in operations on one lane. They decide how work is cut up, and so the order of sums.
 _WORK_A_SHARE = 3e5
 _WORTH_A_THREAD = 2e7
 _WORTH_A_WORKER = 1e8
@@ -69,7 +69,7 @@ class Paths:
         )  # fmt: skip
         self.means = np.zeros((steps + 1, 2 * len(system.means)))
         self.work_done = 0.0
-        self.call = Call(kernel.library, source.uses_blas)
+        self.call = Call(kernel.library, kernel.program, source.fields)
 
         def table() -> Array:
             return kernel.columns.table(steps + 1, law=law.data, **self._table_inputs(kernel), **inputs)
@@ -81,12 +81,13 @@ class Paths:
             constants=source.constants,
             indices=source.indices,
             quantiles=instance.quantiles if source.draws else None,
-            means=self.means,
         )
+        if system.means:
+            self.call.set(means=self.means)
         if source.has_baseline:
-            self.call.set(field=np.zeros(baseline.width(system)))
+            self.call.set(baseline=np.zeros(baseline.width(system)))
         self._noise: Noise | None = None
-        self._sums = np.empty(0)
+        self._sums, self._replicates = np.empty(0), 0
 
     def _table_inputs(self, kernel: Kernel) -> dict[str, Any]:
         grid, needed = self.grid, kernel.table_inputs
@@ -99,33 +100,41 @@ class Paths:
                 inputs |= {f"t{suffix}": [times], f"parameter{suffix}": self.instance.values.at(times)}
         return inputs
 
-    def use_mesh(self, mesh: Mesh, start_there: bool) -> None:
+    def use_mesh(self, mesh: Mesh) -> None:
         points = np.pad(mesh.points.T, [(0, 0), (0, -mesh.size % self.source.lanes)], mode="edge")
-        self.call.set(
-            mesh=np.ascontiguousarray(points), mesh_points=mesh.size, mesh_stride=points.shape[1], from_mesh=start_there
-        )
+        self.call.set(mesh=np.ascontiguousarray(points), mesh_points=mesh.size, mesh_stride=points.shape[1])
 
-    def work(self, paths: int) -> float:
+    def work(self, noise: Noise) -> float:
         """Of one pass forward and backward."""
-        job, lanes = self.call.job, self.source.lanes
-        count = paths * job.mesh_stride * (job.steps + 1) / 2 if job.from_mesh else -(-paths // lanes) * max(lanes, 8)
-        return float(count * job.steps * self.source.operations)
+        paths, lanes, steps = noise.paths, self.source.lanes, self.grid.steps
+        if noise.from_mesh:
+            return float(paths * self.call.job.mesh_stride * (steps + 1) / 2 * steps * self.source.operations)
+        return float(-(-paths // lanes) * max(lanes, 8) * steps * self.source.operations)
 
-    def prepare(self, weights: Array, noise: Noise, sets: int = 1, spare: int = 0) -> Array:
+    def _use_noise(self, noise: Noise, weights: int) -> None:
+        call, source, supplied = self.call, self.source, noise.supplied
+        size = -(-(1 + weights + self.means.size) // 8) * 8
+        blocks = noise.paths * self.grid.steps if noise.from_mesh else -(-noise.paths // source.lanes)
+        affordable = min(blocks, _MOST_SHARES, self.work(noise) / max(_WORK_A_SHARE, 200 * size), max(4e6 / size, 2))
+        self._noise, self._replicates = noise, noise.replicates * (supplied is None and source.lanes > 1)
+        shares = max(1 << max(int(affordable).bit_length() - 1, 0), self._replicates)
+        call.set(seed=noise.key, paths=noise.paths, iteration=noise.iteration, sums_size=size, weights_size=weights)
+        call.set(
+            shares=shares, last_share=shares, supplied=None if supplied is None else in_blocks(supplied, source.lanes)
+        )
+        if noise.from_mesh or "from_mesh" in call:
+            call.set(from_mesh=noise.from_mesh)
+        if "replicates" in call:
+            sobol = sobol_fields(noise, source, self.grid, self.instance.system.noises) if self._replicates else {}
+            call.set(replicates=self._replicates, **sobol)
+
+    def prepare(self, weights: Array, noise: Noise, sets: int = 1, spare: int = 0, backward: bool = True) -> Array:
         """Points the job at the weights and the noise. Returns room for `sets` of sums, and for `spare` more shares."""
         job = self.call.job
         if noise is not self._noise:
-            self._noise = noise
-            size = -(-(1 + weights.size + self.means.size) // 8) * 8
-            blocks = noise.paths * job.steps if job.from_mesh else -(-noise.paths // self.source.lanes)
-            affordable = min(
-                blocks, _MOST_SHARES, self.work(noise.paths) / max(_WORK_A_SHARE, 200 * size), max(4e6 / size, 2)
-            )
-            fields = noise_fields(noise, self.source, self.grid, self.instance.system.noises)
-            shares = max(1 << max(int(affordable).bit_length() - 1, 0), fields["replicates"])
-            self.call.set(
-                **fields, shares=shares, first_share=0, last_share=shares, sums_size=size, weights_size=weights.size
-            )
+            self._use_noise(noise, weights.size)
+        if "backward" in self.call:
+            self.call.set(backward=backward)
         needed = (sets * job.shares + spare) * job.sums_size
         if len(self._sums) < needed:
             limits.require_memory(
@@ -142,15 +151,14 @@ class Paths:
         self.call.run(entry, threads, brief=work < _BRIEF, watch=watch)
 
     def sample(self, weights: Array, noise: Noise, backward: bool = True) -> Sums:
-        sums = self.prepare(weights, noise)
-        self.call.set(backward=backward)
-        work = self.work(noise.paths) * (1 if backward else 0.5)
+        sums = self.prepare(weights, noise, backward=backward)
+        work = self.work(noise) * (1 if backward else 0.5)
         if self.resources.executor and work > _WORTH_A_WORKER and not self.call.job.states:
             self.work_done += work
-            self.call.sample_on(self.resources.executor, self.source.text)
+            self.call.sample_on(self.resources.executor)
         else:
             self.run("sample", work)
-        groups = max(self.call.job.replicates, 1)
+        groups = max(self._replicates, 1)
         if groups < len(sums):
             with np.errstate(all="ignore"):
                 sums = sums.reshape(groups, -1, sums.shape[1]).sum(axis=1)
@@ -171,15 +179,12 @@ class Paths:
     def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
         """Each path's states, (paths, steps + 1, states), and its adjoints if the kernel has a baseline."""
         states = np.empty((noise.paths, self.grid.steps + 1, self.instance.system.states))
-        adjoints = np.empty_like(states) if self.source.has_baseline else None
-        self.call.set(states=states, adjoints=adjoints)
-        try:
+        outputs = {"states": states} | ({"adjoints": np.empty_like(states)} if self.source.has_baseline else {})
+        with self.call.using(**outputs):
             self.sample(weights, noise)
-        finally:
-            self.call.set(states=None, adjoints=None)
-        return states, adjoints
+        return states, outputs.get("adjoints")
 
     def use_baseline(self, times: Array, rows: Array) -> None:
         """With a row of coefficients for each interval of `times`."""
         step = np.minimum(np.searchsorted(times, self.grid.midpoints) - 1, len(rows) - 1)
-        self.call.set(field=rows[step], field_stride=rows.shape[1])
+        self.call.set(baseline=rows[step], baseline_stride=rows.shape[1])

@@ -1,13 +1,12 @@
 """The paper's grid scheme (3.21), and the gradient (3.24) that reads its Y and Z."""
 
-from symsoc.control.law import Law
 from symsoc.control.mesh import interpolate
 from symsoc.graph import nodes as g
 from symsoc.graph.block import Block, Store, Tally, stores
 from symsoc.graph.nodes import ZERO, Level, Node
 from symsoc.schemes import euler
 from symsoc.schemes.paper import hamiltonian_slopes, terminal_values
-from symsoc.schemes.path import PathBuilder, PathGraphs
+from symsoc.schemes.path import PathBuilder
 from symsoc.schemes.scheme import DT, ROOT_DT, normal, retimed
 from symsoc.system.system import System
 
@@ -19,8 +18,8 @@ def field_width(system: System) -> int:
     return system.states * (1 + system.noises)
 
 
-def grid_graphs(system: System, law: Law) -> PathGraphs:
-    builder = PathBuilder(system, law)
+def grid_blocks(builder: PathBuilder) -> dict[str, Block]:
+    system, law = builder.system, builder.law
     d, k, x = system.states, system.noises, system.x
     entries = [(i, j) for i in range(d) for j in range(k)]
 
@@ -45,26 +44,13 @@ def grid_graphs(system: System, law: Law) -> PathGraphs:
     move = euler.step(system, lambda _: builder.u, [system.running_cost])
     # An open-loop gradient is averaged along paths. A surface's is read at its points; paths only give the cost.
     tallies = [] if law.feedback else [Tally("gradient", ZERO, i, slope) for i, slope in enumerate(slopes)]
-    blocks = {
+    return {
         "start": builder.start(),
         "forward": Block([*stores("moved", move.x), Store("cost", 0, move.averages[0] * DT, add=True)], tallies),
         "finish": Block([Store("cost", 0, system.terminal_cost, add=True)]),
-        "backward": Block(),
         "edge": Block(stores("out", system.at([*y_last, *map(z_last, entries)], x, builder.u))),
         "locate": Block(stores("cells", cells)),
         "expect": Block(stores("out", sample, add=True)),
         "expect_in_cell": Block(stores("out", g.substitute(sample, shared), add=True)),
         "slope": Block(stores("out", slopes if law.feedback else [])),
     }
-    return PathGraphs(
-        title="the grid scheme (3.21) and (3.24)",
-        lanes=LANES,
-        at_middle=False,
-        order=1,
-        blocks=blocks,
-        projection=builder.projection(),
-        descends=True,
-        plain=law.plain,
-        template="grid",
-        settings={"FIELD_WIDTH": field_width(system), "CELLS": len(cells), "ON_SURFACE": int(law.feedback)},
-    )

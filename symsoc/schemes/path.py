@@ -1,8 +1,7 @@
 """From a scheme and a law to the four blocks of the path loop: start, forward, finish and backward."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from symsoc.control.law import ROW, Law
 from symsoc.graph import nodes as g
@@ -23,24 +22,6 @@ FRESH = g.variable("fresh", level=Level.TIME)
 Purpose = Literal["gradient", "record", "hold"]
 
 
-@dataclass
-class PathGraphs:
-    """All that a kernel needs to know about the problem."""
-
-    title: str
-    lanes: int
-    at_middle: bool
-    order: int
-    blocks: dict[str, Block]
-    projection: list[Node] | None  # of the inputs `point`, if P_N applies to the weights
-    descends: bool  # whether the kernel holds the iteration loop
-    plain: bool  # whether a step's weights are simply its control
-    purpose: Purpose = "gradient"
-    has_baseline: bool = False
-    template: str = "paths"
-    settings: dict[str, Any] = field(default_factory=dict)  # further constants for the template
-
-
 class PathBuilder:
     def __init__(self, system: System, law: Law, purpose: Purpose = "gradient") -> None:
         self.system, self.law, self.purpose = system, law, purpose
@@ -51,18 +32,18 @@ class PathBuilder:
         self.x = [*system.x, *self.held]
         self.prices = [g.variable("means", len(system.means) + i, Level.SHARED) for i in range(len(system.means))]
 
-    def build(self, scheme: Scheme, lanes: int, descends: bool) -> PathGraphs:
+    def build(self, scheme: Scheme, single: bool, has_baseline: bool) -> tuple[dict[str, Block], int]:
+        """The blocks, and the order of their step. `single`: for one path at a time, with no lanes."""
         system = self.system
         applied = self._sampled_control() if self.purpose != "gradient" else []
         during = self._means_at("during")
         integrands = [system.running_cost, *(system.inners[i] for i in during)]
         move = scheme.step(system, (lambda _: applied) if self.held else self._control, integrands)
         moved = [*move.x, *(applied if self.held else [])]
-        if lanes == 1:
+        if single:
             moved = factor_out(moved, self.x)
 
         cost = move.averages[0] * DT
-        has_baseline = self.purpose == "gradient" and not descends and baseline.is_worthwhile(system, self.law)
         if has_baseline:
             cost = cost - baseline.martingale(system, move.noise)
         measured = dict(zip(during, move.averages[1:], strict=True)) | self._measured_after(move)
@@ -72,7 +53,7 @@ class PathBuilder:
         )
         final, tallies = self._priced(system.terminal_cost, {i: system.inners[i] for i in self._means_at("terminal")})
         terminal, earlier, adjoints = self._backward(scheme, moved, priced, final)
-        if lanes == 1:
+        if single:
             earlier = factor_out(earlier, g.variables("later", len(earlier)))
         blocks = {
             "start": self.start(),
@@ -80,19 +61,7 @@ class PathBuilder:
             "finish": Block([Store("cost", 0, system.terminal_cost, add=True), *stores("y", terminal)], tallies),
             "backward": Block(stores("y", earlier), gradient_tallies(adjoints), adjoints.effects),
         }
-        projection = self.projection() if descends or self.law.plain else None
-        return PathGraphs(
-            scheme.name,
-            lanes,
-            scheme.at_middle,
-            move.order,
-            blocks,
-            projection,
-            descends,
-            self.law.plain,
-            self.purpose,
-            has_baseline,
-        )
+        return blocks, move.order
 
     def start(self) -> Block:
         system = self.system

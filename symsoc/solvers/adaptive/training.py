@@ -150,7 +150,7 @@ class Training:
                 break
             self.iteration += 1
             sums = paths.sample(self.weights, Noise(key, batch, iteration=count))
-            budget.work += paths.work(batch) + budget.CALL + 500 * self.weights.size
+            budget.work += paths.work(Noise(key, batch)) + budget.CALL + 500 * self.weights.size
             if not (abs(sums.cost[0]) < 1e100 and np.all(np.abs(sums.gradient) < 1e100)):
                 failures += 1
                 if failures > 3 + count / 20:

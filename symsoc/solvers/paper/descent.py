@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symsoc.arrays import Array
-from symsoc.codegen import job as layout
+from symsoc.codegen.spec import SIGNALS
 from symsoc.errors import ProblemError, SolveError
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.noise import Noise
@@ -44,10 +44,8 @@ class Descent:
             "average_from": average_from,
             "history": self._history,
             "history_every": self._every,
-            "cost_every": cost_every,
             "previous": weights.copy(),
-            "backward": True,
-        }
+        } | ({"cost_every": cost_every} if "cost_every" in trial.paths.call else {})
         request.best = self.outcome
 
     def advance(self, until: int, rate: float | Callable[[Any], Any], decay: float = 0.0) -> None:
@@ -67,19 +65,19 @@ class Descent:
             if executor and call.job.shares > 1:
                 self._run_on_workers(until, rates["rates"])
             else:
-                work = paths.work(self.noise.paths) * (until - self.done)
-                paths.run("descend", work, lambda: progress.show(call.signals[layout.DONE] / self.iterations))
+                work = paths.work(self.noise) * (until - self.done)
+                paths.run("descend", work, lambda: progress.show(call.signals[SIGNALS["DONE"]] / self.iterations))
         finally:
-            self.done = max(self.done, int(call.signals[layout.DONE]))
+            self.done = max(self.done, int(call.signals[SIGNALS["DONE"]]))
             call.set(iteration=self.noise.iteration)
         progress.show(self.done / self.iterations)
-        if call.signals[layout.FAILED] or not np.all(np.isfinite(self.weights)):
+        if call.signals[SIGNALS["FAILED"]] or not np.all(np.isfinite(self.weights)):
             raise self.failure()
 
     def _run_on_workers(self, until: int, rates: Array | None) -> None:
         """The workers sample each iteration, and the kernel here makes the same update as it would alone."""
         paths = self.trial.paths
-        call, shares, first = paths.call, paths.call.job.shares, self.done
+        call, first = paths.call, self.done
         assert paths.resources.executor
         while self.done < until:
             call.set(
@@ -87,11 +85,10 @@ class Descent:
                 last_iteration=self.done + 1,
                 rates=None if rates is None else rates[self.done - first :],
             )
-            call.sample_on(paths.resources.executor, paths.source.text)
-            call.set(last_share=0)
-            call.run("descend", threads=1, brief=True)
-            call.set(last_share=shares)
-            if call.signals[layout.FAILED]:
+            call.sample_on(paths.resources.executor)
+            with call.using(last_share=0):
+                call.run("descend", threads=1, brief=True)
+            if call.signals[SIGNALS["FAILED"]]:
                 return
             self.done += 1
             self.request.progress.show(self.done / self.iterations)
@@ -119,7 +116,7 @@ class Descent:
         weights = trial.project(self._average / count) if count > 0 else self.weights.copy()
         costs, changes = self._history[:entries].T
         job = trial.paths.call.job
-        samples = self.noise.paths * (job.steps * job.mesh_points if job.from_mesh else 1)
+        samples = self.noise.paths * (job.steps * job.mesh_points if self.noise.from_mesh else 1)
         size = float(np.linalg.norm(weights)) or 1.0
         history = History(
             self._every * np.arange(1, entries + 1), costs / (self._every * samples), np.sqrt(changes) / size

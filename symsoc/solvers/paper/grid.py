@@ -10,6 +10,7 @@ from symsoc.arrays import Array
 from symsoc.control.law import Law
 from symsoc.control.mesh import Mesh
 from symsoc.errors import ProblemError
+from symsoc.kernels.grid import grid_spec
 from symsoc.model import reading
 from symsoc.model.features import Feature
 from symsoc.policies.open_loop import OpenLoop
@@ -18,7 +19,7 @@ from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_point
 from symsoc.runtime.kernel import Kernel, make_kernel
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import TRAINING, Noise, stream
-from symsoc.schemes.grid import LANES, grid_graphs
+from symsoc.schemes.grid import LANES
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.paper import fixed_point
 from symsoc.solvers.paper.descent import Descent
@@ -62,7 +63,7 @@ class Grid(Solver):
 
     def kernel(self, request: Request, law: Law) -> Kernel:
         instance = request.instance
-        return make_kernel(instance.system, ("grid", law.raw), lambda: grid_graphs(instance.system, law))
+        return make_kernel(instance.system, ("grid", law.raw), lambda: grid_spec(instance.system, law))
 
     def _setting(self, request: Request, name: str) -> Any:
         own, other = getattr(self, name), getattr(request.policy, name, None)

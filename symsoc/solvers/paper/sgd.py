@@ -75,7 +75,9 @@ class SGD(Solver):
 
         trial = make_trial(scout(request, make_trial))
         weights = first_weights(request, trial)
-        noise = Noise(stream(request.seed, TRAINING), self.batch, supplied=supplied)
+        noise = Noise(stream(request.seed, TRAINING), self.batch, supplied=supplied, from_mesh=bool(trial.family.mesh))
+        if trial.family.mesh:
+            trial.paths.use_mesh(trial.family.mesh)
         tuning = _Tuning(request, trial, weights, self.batch) if self.rate is None or instance.system.means else None
         if self.rate is not None:
             scales = 1 / (self.batch * trial.mass[:, None]) if trial.family.scheduled else np.array(1 / self.batch)
@@ -96,14 +98,12 @@ class SGD(Solver):
 
     def _descend(self, descent: Descent, tuning: "_Tuning | None", rate: Any, decay: float) -> Outcome:
         trial = descent.trial
-        objective, mesh = trial.objective, trial.family.mesh
+        objective = trial.objective
         rounds = min(_ROUNDS, self.iterations) if objective.count else 1
         if tuning and objective.count:
             objective.multipliers[:], objective.penalties[:] = 0, tuning.penalties
             tuning.measure_means(descent.weights)
         for number in range(1, rounds + 1):
-            if mesh:
-                trial.paths.use_mesh(mesh, start_there=True)
             descent.advance(self.iterations * number // rounds, rate, decay)
             if tuning and number < rounds:
                 tuning.follow_means(descent.weights, number, self.iterations * self.batch // rounds)
@@ -131,8 +131,7 @@ class _Tuning:
                 natural_penalties(compliances(trial, weights, noise, lambda g: steps * metric.solve(g))) / 2
             )
         if mesh:
-            trial.paths.use_mesh(mesh, start_there=True)
-            noise = dataclasses.replace(noise, paths=16 if random else 1)
+            noise = dataclasses.replace(noise, paths=16 if random else 1, from_mesh=True)
 
         trial.objective.frozen = True  # as the descent sees it
         point = trial(weights, noise)._replace(value=point.value)
@@ -141,7 +140,9 @@ class _Tuning:
         units = np.where(curvature.units > 0, curvature.units, 1)[trial.family.groups] / trial.family.sizes
         self.rate = 0.7 / self._largest_eigenvalue(request, weights, noise, units)
         # Noise should shake the weights by only a small part of a unit.
-        few = [trial(weights, Noise(noise.key, 1, iteration=1000 + i)).gradient for i in range(16 * random)]
+        few = [
+            trial(weights, dataclasses.replace(noise, paths=1, iteration=1000 + i)).gradient for i in range(16 * random)
+        ]
         shake = np.var(np.array(few) * self.scales / units, axis=0) / batch if few else np.zeros(1)
         if mesh:  # its points are separate problems, and a few at the edge may be far noisier than the rest
             self.scales /= np.maximum(self.rate * shake.mean(axis=0) / _SHAKE, 1)
@@ -166,20 +167,17 @@ class _Tuning:
 
     def judged(self, outcome: Outcome) -> Outcome:
         """SGD has no stopping test, but a control that plainly breaks a constraint must not pass in silence."""
-        self.trial.paths.call.set(from_mesh=False)
         noise = dataclasses.replace(self.noise, paths=1 if self.noise.paths == 1 else 1 << 14)
         violation, relation = worst_violation(self.trial, outcome.controller.rows, noise)
         why = f"{relation} is off by {violation:.0%} of its range. Use more iterations, or Adaptive()."
         return dataclasses.replace(outcome, converged=False, shortfall=why) if violation > 0.1 else outcome
 
     def measure_means(self, weights: Array) -> None:
-        self.trial.paths.call.set(from_mesh=False)
         self.trial(weights, self.noise, backward=False)
 
     def follow_means(self, weights: Array, number: int, effort: int) -> None:
         """Means come from paths of their own: a batch's own mean would bias its gradient."""
         paths = self.trial.paths
-        paths.call.set(from_mesh=False)
         count = max(effort // 4, 1024) if self.noise.paths > 1 else 1
         sums = paths.sample(weights, Noise(self.noise.key, count, iteration=number), backward=False)
         self.trial.objective.follow(sums, pace=1.0, ascent=0.3)

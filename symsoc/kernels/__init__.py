@@ -1,0 +1,1 @@
+"""Each kind of kernel: its struct, its blocks and its template."""
