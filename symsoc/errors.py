@@ -9,6 +9,10 @@ class ProblemError(SymsocError, ValueError):
     """The input is wrong, ambiguous or too large. The message names the cause and the fix."""
 
 
+class TooLargeError(ProblemError):
+    """The job is past a stated limit, or past the memory."""
+
+
 class BuildError(SymsocError):
     """A kernel could not be compiled, stored or loaded."""
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from symsoc.errors import ProblemError
+from symsoc.errors import TooLargeError
 
 STATES = 5_000
 CONTROLS = 1_000
@@ -18,14 +18,14 @@ MESH_STATES = 3
 
 def require_at_most(size: int, limit: int, what: str, fix: str) -> None:
     if size > limit:
-        raise ProblemError(f"{size:,} {what} is past the limit of {limit:,}. {fix}")
+        raise TooLargeError(f"{size:,} {what} is past the limit of {limit:,}. {fix}")
 
 
 def require_memory(numbers: float, what: str, fix: str) -> None:
     """Refuse what would take more than half of the memory that this process may use."""
     needed = 8 * numbers
     if needed > 1e6 and needed > (allowed := _memory() / 2):
-        raise ProblemError(f"{what} would need {needed / 1e9:,.1f} GB, and the limit is {allowed / 1e9:.1f} GB. {fix}")
+        raise TooLargeError(f"{what} would need {needed / 1e9:,.1f} GB, and the limit is {allowed / 1e9:.1f} GB. {fix}")
 
 
 def _memory() -> float:

@@ -8,7 +8,7 @@ import symsoc
 from benchmarks import cases
 from symsoc import Adaptive, Affine, Ansatz, Mean, Neural, OpenLoop, Surface
 from symsoc.runtime.noise import Noise
-from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.solvers.adaptive.trials import Trials
 from symsoc.solvers.starting import first_weights
 from tests.support import GENERAL, problem, request, t, u, v, x, y
 
@@ -18,9 +18,9 @@ POLICIES = [OpenLoop(), Surface(), Affine(), Ansatz([g * sp.tanh(x) + h, h * y *
 
 def trial_of(stated, policy, steps, guess=None):
     asked = request(stated, Adaptive(), policy, steps, guess)
-    rungs = Rungs(asked, Adaptive().kernel)
-    rungs.stabilise(Noise(1, 512, 8), 1)
-    trial = rungs.trial(0, 1)
+    trials = Trials(asked, Adaptive().kernel)
+    trials.stabilise(Noise(1, 512, 8), 1)
+    trial = trials.at(0, 1)
     return trial, first_weights(asked, trial)
 
 

@@ -4,10 +4,9 @@ A Mean couples the paths. So a forward pass measures the means, and each then ge
 whole objective with respect to it. Given means and prices, paths are independent again and the adjoint is exact.
 """
 
-import contextlib
-from collections.abc import Iterator
+import copy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,27 +85,26 @@ class Lagrangian:
         cost = float(_average(sums.cost))
         return Point(cost + penalty, _average(sums.gradient), cost, sums, excess)
 
-    @contextlib.contextmanager
-    def unpenalised(self) -> Iterator[None]:
-        penalties, self.penalties = self.penalties, 0 * self.penalties
-        try:
-            yield
-        finally:
-            self.penalties = penalties
+    def variant(self, **changes: Any) -> "Lagrangian":
+        """A copy on the same paths, with other `multipliers`, `penalties` or `frozen`."""
+        other = copy.copy(self)
+        other.__dict__ |= changes
+        return other
+
+    def covered_ranges(self, excess: Array) -> Array:
+        """The range that each constrained quantity covers, from the start on."""
+        values = np.vstack([np.where(self.shares > 0, excess, np.nan), self.paths.instance.initial_excess])
+        return np.nanmax(values, axis=0) - np.nanmin(values, axis=0)
 
     def violations(self, excess: Array) -> Array:
         """By how much each constraint is broken at each time; negative where an inequality has room."""
         return np.where(self.equality, np.abs(excess), excess)
 
-    def follow(self, sums: Sums, pace: float, ascent: float) -> Array:
-        """For stochastic descent: moves means, multipliers and prices after an earlier batch. Returns the excess.
-
-        A batch's own means would bias its gradient.
-        """
+    def track(self, sums: Sums, pace: float) -> Array:
+        """Moves the means part of the way to a batch's, and prices them. Returns the excess."""
         measured = _average(sums.means)
         self.means += pace * (measured[:, : self.count] - self.means)
         excess, _, pull = self._constrain()
-        self.multipliers += ascent * (self.updated(excess) - self.multipliers)
         self.prices[:] = pull + measured[:, self.count :]
         return excess
 

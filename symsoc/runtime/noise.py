@@ -11,6 +11,7 @@ from symsoc.codegen.kernel_source import KernelSource
 from symsoc.system.time_grid import TimeGrid
 
 SOBOL_DIMENSIONS = 128  # the finest details of a path are pseudo-random, where Sobol points would be no better
+_LEAST_BITS = 12
 
 # Streams of one seed. A cost is never measured on the paths that found the control.
 TRAINING, PILOT, EVALUATION, SIMULATION, CHOICES = range(5)
@@ -40,7 +41,7 @@ def sobol_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: i
     dimensions, rows, angles = _bridge(grid.base.tobytes(), grid.halvings, *layout)
     bits = (noise.paths // noise.replicates // 2 - 1).bit_length()
     return {
-        "sobol": sobol_table(source.lanes // 2, max(-(-bits // 3) * 3, 12)),
+        "sobol": sobol_table(source.lanes // 2, *[-(-bits // 3) * 3] * (bits > _LEAST_BITS)),
         "sobol_dimensions": SOBOL_DIMENSIONS,
         "dimensions": dimensions,
         "bridge_rows": rows,
@@ -60,7 +61,7 @@ def in_blocks(normals: Array, lanes: int) -> Array:
 
 
 @functools.cache
-def sobol_table(pairs: int, bits: int) -> Array:
+def sobol_table(pairs: int, bits: int = _LEAST_BITS) -> Array:
     """For each dimension: the first `pairs` points, then the numbers whose XORs shift them to the next 2**bits."""
     from scipy.stats import qmc
 

@@ -1,7 +1,9 @@
 """A family of controls on one time grid, as a function from weights to an objective."""
 
+import copy
 import dataclasses
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +54,18 @@ class Trial:
     def __call__(self, weights: Array, noise: Noise, backward: bool = True) -> Point:
         point = self.objective(self.rows(weights), noise, backward)
         return point if self.knots is None else point._replace(gradient=self.gathered(point.gradient))
+
+    def variant(self, **changes: Any) -> "Trial":
+        """A copy with that variant of the objective."""
+        other = copy.copy(self)
+        other.objective = self.objective.variant(**changes)
+        return other
+
+    def unpenalised(self, multipliers: Array | None = None) -> "Trial":
+        if not self.objective.constraints:
+            return self
+        own = self.objective.multipliers if multipliers is None else multipliers
+        return self.variant(multipliers=own, penalties=0 * self.objective.penalties)
 
     def project(self, weights: Array) -> Array:
         return self.paths.project(weights)

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from symsoc.arrays import Array
+from symsoc.arrays import TINY, Array
+
+_CLIP = 3  # times the typical gradient: one wild path must not undo a stage
+_FORGET_SIZE, _FORGET_SLOPE, _FORGET_SQUARE = 0.1, 0.15, 0.02  # in an iteration; fast, since stages are short
+_WARM_UP, _FALL, _LAST_RATE = 5, 1.5, 0.01  # iterations; the rate falls over the last two thirds, to this share
+_EPSILON = 1e-8
 
 
 class Adam:
@@ -15,11 +20,11 @@ class Adam:
         self._count += 1
         gradient = gradient * self._rates
         size = float(np.linalg.norm(gradient))
-        if size > 3 * self._typical > 0:  # one wild path must not undo a stage
-            gradient *= 3 * self._typical / size
-            size = 3 * self._typical
-        self._typical = 0.9 * self._typical + 0.1 * size if self._typical else size
-        self._momentum += 0.15 * (gradient - self._momentum)
-        self._square += max(0.02, 1 / self._count) * (gradient * gradient - self._square)
-        pace = min(self._count / 5, 1) * min(1.5 * (1 - progress) + 0.01, 1)
-        return pace * self._rates * self._momentum / (np.sqrt(self._square) + (1e-8 * self._typical + 1e-300))
+        if size > _CLIP * self._typical > 0:
+            gradient *= _CLIP * self._typical / size
+            size = _CLIP * self._typical
+        self._typical = (1 - _FORGET_SIZE) * self._typical + _FORGET_SIZE * size if self._typical else size
+        self._momentum += _FORGET_SLOPE * (gradient - self._momentum)
+        self._square += max(_FORGET_SQUARE, 1 / self._count) * (gradient * gradient - self._square)
+        pace = min(self._count / _WARM_UP, 1) * min(_FALL * (1 - progress) + _LAST_RATE, 1)
+        return pace * self._rates * self._momentum / (np.sqrt(self._square) + (_EPSILON * self._typical + TINY))

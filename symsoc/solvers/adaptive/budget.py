@@ -26,7 +26,11 @@ class Budget:
         limit = "the default amount of work" if self.seconds is None else f"the time limit of {self.seconds:g} s"
         return why and f"The tolerance was not met within {limit}: {why}."
 
+    def charge(self, work: float) -> None:
+        self.work += work
+
     def spend(self, work: float) -> None:
-        self.work += work + self.CALL
+        """For one call, which is not made if the budget is spent."""
+        self.charge(work + self.CALL)
         if self.used > 1:
             raise OutOfBudget

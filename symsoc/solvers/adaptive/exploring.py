@@ -4,64 +4,75 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.runtime.noise import CHOICES, stream
-from symsoc.solvers.adaptive.fit import Breakdown, Fit
+from symsoc.solvers.adaptive.breakdown import MOST_FAILURES, Breakdown
+from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import MOST_ITERATIONS, Fitter
+from symsoc.solvers.adaptive.landscape import Landscape
+from symsoc.solvers.solver import Request
 from symsoc.solvers.starting import first_weights
-
-MOST_FAILURES = 3  # each on a finer grid, before a cost counts as unbounded or a constraint as impossible
 
 # A feedback starts from the best open-loop control. It then changes where its own paths go, so at first it looks
 # again after this many iterations.
 _FIRST_ITERATIONS = (3, 10, 40)
 MOST_LOOKS = 30
+_SLACK = 3  # starts are only compared, so they need less accuracy
+_SLIGHT = 1e-3  # of a control's unit for a step, and of its energy for a cost
+_ROUNDING = 1e-9
+_TRUSTED_SHIFT = 0.2  # of the gain: by how much the cost may move when the steps are halved
+_MOST_GAIN = 10  # times the cost and energy of the answer: a start that diverges says nothing of the scale
+_STARTS_FROM_A_STATIONARY_POINT = 5
+_WAVES, _WAVE_HEIGHTS = 6, (0.05, 0.15, 0.5)  # of a disturbance, in units
 
 
 def explore(fitter: Fitter) -> tuple[Fit, float]:
     """The first fit, and the cost at the start."""
-    rungs, failures = fitter.rungs, 0
-    rungs.stabilise(fitter.noise, 1)
+    trials, failures = fitter.trials, 0
+    trials.stabilise(trials.noise(trials.first_rung), trials.first_rung.detail)
     while True:
         try:
             best, idle_cost = _best_start(fitter)
-            for most in _FIRST_ITERATIONS if fitter.request.policy.feedback else ():
-                rungs.follow(best.trial, best.weights)
-                best = fitter.solve(0, 1, best, most)
-            rungs.follow(best.trial, best.weights)
-            for _ in range(MOST_LOOKS * fitter.request.policy.feedback):
-                if rungs.spread.resembles(best.spread):
-                    break
-                best = fitter.solve(0, 1, best, _FIRST_ITERATIONS[1])
-                rungs.follow(best.trial, best.weights)
-            cost, doubt = best.point.cost, float(np.ptp(best.trial.objective.replicate_values(best.point)))
-            gain = max(min(abs(idle_cost - cost), 10 * (abs(cost) + best.energy)), 1e-3 * (abs(cost) + best.energy))
-            if abs(fitter.on_finer_grid(best, 0, 1).cost - cost) <= 0.2 * gain + doubt or not rungs.refine():
+            trials.follow(best.trial, best.weights)
+            best = _with_feedback(fitter, best) if fitter.request.policy.feedback else best
+            if _holds_on_finer_steps(fitter, best, idle_cost) or not trials.refine():
                 return best, idle_cost
         except Breakdown as breakdown:
             failures += not breakdown.diverged
-            if failures > MOST_FAILURES or not rungs.refine():
+            if failures > MOST_FAILURES or not trials.refine():
                 raise breakdown.error() from None
+
+
+def _with_feedback(fitter: Fitter, fit: Fit) -> Fit:
+    for look, most in enumerate([*_FIRST_ITERATIONS, *[_FIRST_ITERATIONS[1]] * MOST_LOOKS]):
+        if look >= len(_FIRST_ITERATIONS) and fitter.trials.spread.resembles(fit.landscape.spread):
+            break
+        fit = fitter.solve(fitter.trials.first_rung, fit, most)
+        fitter.trials.follow(fit.trial, fit.weights)
+    return fit
+
+
+def _holds_on_finer_steps(fitter: Fitter, fit: Fit, idle_cost: float) -> bool:
+    cost, doubt = fit.point.cost, float(np.ptp(fit.trial.objective.replicate_values(fit.point)))
+    size = abs(cost) + fit.energy
+    gain = max(min(abs(idle_cost - cost), _MOST_GAIN * size), _SLIGHT * size)
+    return abs(fitter.on_finer_grid(fit, fitter.trials.first_rung).cost - cost) <= _TRUSTED_SHIFT * gain + doubt
 
 
 def _best_start(fitter: Fitter) -> tuple[Fit, float]:
     """Zero is often a stationary point that is no minimum, so a few seeded disturbances are tried as well."""
-    request, feedback = fitter.request, fitter.request.policy.feedback
-    trial = fitter.rungs.trial(0, 1)
+    request, feedback, rung = fitter.request, fitter.request.policy.feedback, fitter.trials.first_rung
+    trial = fitter.trials.at(rung.level, rung.detail)
     start = first_weights(request, trial)
-    plain = fitter.begin(trial, start, rigid=feedback)
-    idle_cost, units = plain.point.cost, plain.curvature.units
-    newton = np.abs(plain.point.gradient * plain.curvature.steps(trial))
-    still = any(unit and newton[:, trial.family.groups == i].max() < 1e-3 * unit for i, unit in enumerate(units))
-    simple = request.instance.system.is_linear_quadratic
-    tries = 0 if request.guess else (1 if simple else 5) if still else 0 if simple or feedback else 1
+    land = plain = fitter.survey(rung, trial, start, rigid=feedback)
+    newton, units = np.abs(plain.start.point.gradient * plain.curvature.steps(trial)), plain.curvature.units
+    still = any(unit and newton[:, trial.family.groups == i].max() < _SLIGHT * unit for i, unit in enumerate(units))
 
     found, failures = [], []
-    for attempt in range(tries + 1):
+    for attempt in range(1 + _further_starts(request, still)):
         try:
-            fit = plain
             if attempt:
                 weights = trial.project(start + _disturbance(plain, request.seed, attempt))
-                fit = Fit(fitter.rungs.trial(0, 1), weights, fitter.noise, plain.spread, fitter.budget, feedback)
-            found.append(fitter.finish(fit, _FIRST_ITERATIONS[-1] if feedback else MOST_ITERATIONS, slack=3))
+                land = fitter.survey(rung, fitter.trials.at(rung.level, rung.detail), weights, feedback)
+            found.append(fitter.descend(land, _FIRST_ITERATIONS[-1] if feedback else MOST_ITERATIONS, _SLACK))
         except Breakdown as breakdown:
             failures.append(breakdown)
             if not attempt and not still:
@@ -69,14 +80,23 @@ def _best_start(fitter: Fitter) -> tuple[Fit, float]:
     if not found:
         raise failures[0]
     # A later start must be clearly better: among equal minima, the first is kept.
-    margin = 1e-3 * found[0].energy + 1e-9 * abs(found[0].point.cost)
-    return min(found, key=lambda fit: fit.point.value + margin * (fit is not found[0])), idle_cost
+    margin = _SLIGHT * found[0].energy + _ROUNDING * abs(found[0].point.cost)
+    return min(found, key=lambda fit: fit.point.value + margin * (fit is not found[0])), plain.start.point.cost
 
 
-def _disturbance(fit: Fit, seed: int, attempt: int) -> Array:
+def _further_starts(request: Request, is_stationary: bool) -> int:
+    if request.guess:
+        return 0
+    has_one_minimum = request.instance.system.is_linear_quadratic
+    if is_stationary:
+        return 1 if has_one_minimum else _STARTS_FROM_A_STATIONARY_POINT
+    return 0 if has_one_minimum or request.policy.feedback else 1
+
+
+def _disturbance(land: Landscape, seed: int, attempt: int) -> Array:
     """A few slow waves in each control, of a size that varies with the attempt."""
-    trial, units = fit.trial, fit.curvature.units
-    phases = np.outer(trial.times / trial.grid.times[-1], np.pi * np.arange(6))
-    heights = np.random.default_rng(stream(seed, CHOICES, attempt)).normal(size=(6, len(units)))
-    waves = np.cos(phases) @ heights * units * (0.05, 0.15, 0.5)[attempt % 3]
+    trial, units = land.trial, land.curvature.units
+    phases = np.outer(trial.times / trial.grid.times[-1], np.pi * np.arange(_WAVES))
+    heights = np.random.default_rng(stream(seed, CHOICES, attempt)).normal(size=(_WAVES, len(units)))
+    waves = np.cos(phases) @ heights * units * _WAVE_HEIGHTS[attempt % len(_WAVE_HEIGHTS)]
     return waves[:, trial.family.groups] * trial.family.offsets

@@ -1,70 +1,123 @@
-"""Solving rungs one after another, each from the last, with one sample, one budget and one history."""
+"""Solving rungs one after another, each from the nearest, with one budget and one history."""
+
+import functools
 
 import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
-from symsoc.runtime.lagrangian import Point
-from symsoc.runtime.noise import TRAINING, Noise, stream
+from symsoc.runtime.lagrangian import Duals, Point
+from symsoc.solvers.adaptive.breakdown import unbounded
 from symsoc.solvers.adaptive.budget import Budget
-from symsoc.solvers.adaptive.fit import REPLICATES, Fit
-from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.solvers.adaptive.fit import Fit
+from symsoc.solvers.adaptive.landscape import Landscape
+from symsoc.solvers.adaptive.quasi_newton import Unbounded
+from symsoc.solvers.adaptive.rounds import Rounds
+from symsoc.solvers.adaptive.trials import Rung, Trials
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.trial import Trial
 
 MOST_ITERATIONS = 1500
+_ROUGH = 50  # a solve of at most this many iterations is only a step on the way, and need not meet the constraints
+# Shares of the tolerance. Open loops are cheap to solve well, and differences between them must stand out.
+_OPEN_LOOP_ACCURACY, _FEASIBILITY = 0.04, 0.2
 
 
 class Fitter:
-    def __init__(self, rungs: Rungs, tolerance: float, budget: Budget) -> None:
-        self.rungs, self.request, self.tolerance, self.budget = rungs, rungs.request, tolerance, budget
-        system, feedback = self.request.instance.system, self.request.policy.feedback
-        paths = (4096 if system.states <= 20 else 512) if feedback or system.control_scales_noise else 256
-        self.noise = Noise(stream(self.request.seed, TRAINING), paths if system.model.is_random else 1, REPLICATES)
-        self.accuracy = tolerance * (1 if feedback else 0.04)  # that each solve aims at
+    def __init__(self, trials: Trials, tolerance: float, budget: Budget) -> None:
+        self.trials, self.request, self.tolerance, self.budget = trials, trials.request, tolerance, budget
+        self._accuracy = tolerance * (1 if self.request.policy.feedback else _OPEN_LOOP_ACCURACY)
         self.has_estimate = False  # of the error; until then, the best answer is the solve in progress
         self._history: list[tuple[int, float, float]] = []
+        self._latest = np.empty(0)
 
-    def begin(self, trial: Trial, weights: Array, rigid: bool = False) -> Fit:
-        fit = Fit(trial, weights, self.noise, self.rungs.spread, self.budget, rigid)
+    def survey(self, rung: Rung, trial: Trial, weights: Array, rigid: bool = False) -> Landscape:
+        land = Landscape(trial, weights, self.trials.noise(rung), self.trials.spread, self.budget, rigid)
         if not self.has_estimate:
-            why = "the control's error has not been estimated yet"
-            self.request.best = lambda: self.outcome(fit, trial.controller(fit.latest), None, why)
-        return fit
+            why, self._latest = "the control's error has not been estimated yet", weights
+            self.request.best = lambda: self._outcome(trial, trial.controller(self._latest), None, None, why)
+        return land
 
-    def finish(self, fit: Fit, most: int = MOST_ITERATIONS, slack: float = 1) -> Fit:
+    def descend(self, land: Landscape, most: int = MOST_ITERATIONS, slack: float = 1) -> Fit:
         def report(weights: Array, point: Point, change: float) -> None:
             self._history.append((len(self._history) + 1, point.cost, change))
-            fit.latest = weights
+            self._latest = weights
             self.request.progress.show(self.budget.used)
 
-        return fit.solve(slack * self.accuracy, 0.2 * self.tolerance, most, report)
+        accuracy, objective = slack * self._accuracy, land.trial.objective
+        minimise = functools.partial(land.optimiser.minimise, accuracy=accuracy, most=most, report=report, hop=land.hop)
+        try:
+            with np.errstate(all="ignore"):
+                if not objective.constraints:
+                    return Fit(land, *minimise(land.around(land.start), land.start), objective.duals, np.empty(0))
+                rounds = Rounds(land, minimise)
+                return rounds.run(accuracy, _FEASIBILITY * self.tolerance) if most > _ROUGH else rounds.sketch()
+        except Unbounded as runaway:
+            raise unbounded(land.trial, runaway.args[0]) from None
 
-    def solve(self, level: int, detail: int, start: Fit, most: int = MOST_ITERATIONS) -> Fit:
-        trial = self.rungs.trial(level, detail, start.duals)
-        weights = trial.revived(_carried(start.controller, trial), self.rungs.spread)
-        fit = self.begin(trial, weights)
+    def solve(self, rung: Rung, start: Fit, most: int = MOST_ITERATIONS, slack: float = 1) -> Fit:
+        trial = self.trials.at(rung.level, rung.detail, start.duals)
+        weights = trial.revived(_carried(start.controller, trial), self.trials.spread)
+        land = self.survey(rung, trial, weights)
         if trial.family.law.plain and not trial.objective.constraints:
-            fit.optimiser.inherit(start.optimiser, len(start.weights), weights.shape)
-        return self.finish(fit, most)
+            land.optimiser.inherit(start.landscape.optimiser, len(start.weights), weights.shape)
+        return self.descend(land, most, slack)
 
-    def on_finer_grid(self, fit: Fit, level: int, detail: int) -> Point:
-        finer = self.rungs.trial(level + 1, detail, fit.duals)
-        return finer(_carried(fit.controller, finer), self.noise, backward=False)
+    def on_finer_grid(self, fit: Fit, rung: Rung) -> Point:
+        finer = self.trials.at(rung.level + 1, rung.detail, fit.duals)
+        return finer(_carried(fit.controller, finer), self.trials.noise(rung), backward=False)
 
-    def outcome(self, fit: Fit, controller: Controller, error: float | None, why: str) -> Outcome:
-        """`why` the tolerance was not met, if it was not."""
+    def note(self, fit: Fit, error: float, why: str) -> None:
+        """The best answer so far, and `why` it does not meet the tolerance, if it does not."""
+        self.has_estimate = True
+        self.request.best = functools.partial(self._outcome, fit.trial, fit.controller, fit.duals, error, why)
+        self.request.progress.show(self.budget.used, f"error {error:.1e}")
+
+    def _outcome(self, trial: Trial, found: Controller, duals: Duals | None, error: float | None, why: str) -> Outcome:
         return Outcome(
-            controller,
-            fit.trial.grid.times,
-            History.thinned(self._history or [(0, fit.point.cost, 0)]),
+            found,
+            trial.grid.times,
+            History.thinned(self._history),
             converged=not why,
             control_error=error,
-            duals=fit.duals,
-            coefficients=fit.trial.family.coefficients(controller.rows),
+            duals=duals or trial.objective.duals,
+            coefficients=trial.family.coefficients(found.rows),
             tolerance=self.tolerance,
             shortfall=self.budget.shortfall(why),
         )
+
+
+class Fits:
+    """The fit of each rung, solved when first asked for. Those of an earlier sample or spread serve only as starts."""
+
+    def __init__(self, fitter: Fitter) -> None:
+        self._fitter, self._slack = fitter, 1.0
+        self._present: dict[tuple[int, int], Fit] = {}
+        self._earlier: dict[tuple[int, int], Fit] = {}
+        self.losses: dict[int, float] = {}  # by level: how much worse the control of the level below does on it
+
+    def __getitem__(self, rung: Rung) -> Fit:
+        level, detail = place = rung.level, rung.detail
+        if place not in self._present:
+            known = self._earlier | self._present
+            nearest = min(known, key=lambda key: (abs(key[0] - level) + abs(key[1] - detail), -sum(key)))
+            fit = self._present[place] = self._fitter.solve(rung, known[nearest], slack=self._slack)
+            if nearest == (level - 1, detail):
+                self.losses[level] = fit.landscape.start.point.value - fit.point.value
+        return self._present[place]
+
+    def known(self, rung: Rung) -> Fit | None:
+        return self._present.get((rung.level, rung.detail))
+
+    def restart(self, rung: Rung, fit: Fit) -> None:
+        self._present, self._earlier = {(rung.level, rung.detail): fit}, {}
+
+    def retire(self) -> None:
+        self._present, self._earlier = {}, self._present or self._earlier
+
+    def loosen(self, slack: float) -> None:
+        """Later solves may stop this many times short of the full accuracy."""
+        self._slack = slack
 
 
 def _carried(controller: Controller, trial: Trial) -> Array:

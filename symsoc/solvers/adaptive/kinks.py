@@ -16,6 +16,8 @@ from symsoc.runtime.lagrangian import Point
 from symsoc.solvers.trial import Trial
 from symsoc.system.system import System
 
+_BESIDE = 1e-12  # of its size: how far from a kink a weight rests
+
 
 def _locations(system: System) -> list[tuple[int, Node]]:
     """Each control with a kink, and where it lies, as a function of time."""
@@ -34,7 +36,7 @@ class Kinks:
     def __init__(self, trial: Trial, places: Array, weights: Array, size: float) -> None:
         """`places` is (kinks, steps, controls), and infinite where a control has fewer kinks."""
         self._project, self._places = trial.project, places
-        self._gap = 1e-12 * (size + np.where(np.isfinite(places), np.abs(places), 0).max(axis=0))
+        self._gap = _BESIDE * (size + np.where(np.isfinite(places), np.abs(places), 0).max(axis=0))
         self._enter(weights)
 
     @classmethod

@@ -1,219 +1,152 @@
 """Adaptive's main loop: solve on a fixed sample, measure each source of error, and refine the largest."""
 
-import functools
-import itertools
 import logging
 import math
-from typing import NamedTuple
+from dataclasses import replace
 
-import numpy as np
-
-from symsoc import limits
-from symsoc.control.controller import Controller
-from symsoc.errors import ProblemError
-from symsoc.policies.policy import Spread
-from symsoc.runtime.noise import Noise
-from symsoc.solvers.adaptive.budget import Budget, OutOfBudget
-from symsoc.solvers.adaptive.exploring import MOST_FAILURES, MOST_LOOKS, explore
-from symsoc.solvers.adaptive.fit import REPLICATES, Breakdown, Fit
-from symsoc.solvers.adaptive.fitter import Fitter
-from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.arrays import TINY
+from symsoc.errors import TooLargeError
+from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
+from symsoc.solvers.adaptive.breakdown import MOST_FAILURES, Breakdown, unbounded
+from symsoc.solvers.adaptive.budget import OutOfBudget
+from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
+from symsoc.solvers.adaptive.fit import Fit
+from symsoc.solvers.adaptive.fitter import Fits, Fitter
+from symsoc.solvers.adaptive.trials import Rung
 from symsoc.solvers.outcome import Outcome
 
 _log = logging.getLogger("symsoc")
 
-_MOST_PATHS = 1 << 27
+_LEAST_ROOM = 1.5  # rounds like the last that the budget must allow, since the next is dearer
+_FEEDBACK_SLACK = 10  # a feedback's error may be this many times the tolerance
+_LEAST_GAIN = 1e-2  # of the control's energy
+_NEAR, _MOST_SLACK = 4, 5  # beyond this many targets, solves may be loose in proportion; up to this factor
+_WORTH_OF_REST, _WORTH_OF_OPTIMISER = 8, 5  # an axis is refined if its error is at least one part in so many of each
+_GROWTH_AFTER_FAILURE = 4  # of the sample, whose luck may have been the cause
 
 
-class Errors(NamedTuple):
-    """Bounds on a relative error, by source."""
+class Errors(dict[str, Error]):
+    """Bounds on a relative error, by source: each axis, and the optimiser."""
 
-    steps: float
-    mesh: float
-    sampling: float
-    optimiser: float
+    def of(self, *sources: str) -> float:
+        return sum(self[source].bound for source in sources if source in self)
 
     @property
     def total(self) -> float:
         """What a mesh cannot represent is orthogonal to the errors within it."""
-        return math.hypot(self.steps + self.sampling + self.optimiser, self.mesh)
+        return math.hypot(self.of(*(source for source in self if source != Mesh.name)), self.of(Mesh.name))
 
     def __str__(self) -> str:
-        parts = (f"{name} {value:.1e}" for name, value in self._asdict().items() if value)
-        return f"{self.total:.1e} ({', '.join(parts)})"
-
-
-def distance(a: Controller, b: Controller, spread: Spread, least_size: float) -> float:
-    """Of b from a, relative to a, in L2 over time and along the paths."""
-    if a.law.plain:
-        middles, lengths = (a.knots[1:] + a.knots[:-1]) / 2, a.knots[1:] - a.knots[:-1]
-        times = (middles + np.multiply.outer([-0.2887, 0.2887], lengths)).ravel()  # Gauss's two points
-        weights = np.concatenate([lengths, lengths])[:, None] / (2 * a.horizon)
-        own, other = a.rows_at(times), b.rows_at(times)
-    else:
-        own, other, weights = a(*spread.samples), b(*spread.samples), np.array(1 / len(spread.samples[0]))
-    size = max(np.vdot(own * weights, own), least_size**2, 1e-300)
-    return math.sqrt(np.vdot((own - other) * weights, own - other) / size)
+        return f"{self.total:.1e} ({', '.join(f'{name} {e.bound:.1e}' for name, e in self.items() if e.bound)})"
 
 
 class Ladder:
-    """The answer is the fit whose steps are halved `level` times, and whose mesh is refined `detail` times."""
-
-    def __init__(self, rungs: Rungs, tolerance: float, budget: Budget) -> None:
-        self.rungs, self.request, self.tolerance, self.budget = rungs, rungs.request, tolerance, budget
-        self.fitter = Fitter(rungs, tolerance, budget)
-        self.feedback = self.request.policy.feedback
-        self.compared = 2 if self.feedback else 3  # levels, to estimate the error of the steps
-        self.level, self.detail = 0 if self.request.steps else self.compared - 1, 1
-        self.fits: dict[tuple[int, int], Fit] = {}  # on the present sample, by level and detail
-        self.earlier: dict[tuple[int, int], Fit] = {}
-        self.magnified = 1.0  # the factor from the last difference between levels to the error of the steps
-        self.losses: dict[int, float] = {}  # by level: how much worse the control of the level below does on it
+    def __init__(self, fitter: Fitter) -> None:
+        self.fitter, self.trials, self.request, self.fits = fitter, fitter.trials, fitter.request, Fits(fitter)
+        self.feedback, self.steps = self.request.policy.feedback, Steps(fitter, self.fits)
+        mesh = [Mesh(fitter, self.fits)] * self.request.family(self.trials.spread, 0).refinable
+        self.axes: list[Axis] = [self.steps, *mesh, Sample(fitter, self.fits)]
 
     def run(self) -> Outcome:
         try:
             self._climb(*explore(self.fitter))
         except OutOfBudget:
             pass
-        except ProblemError:  # the next rung would not fit in memory
+        except TooLargeError:  # the next rung would not fit in memory
             if not self.fitter.has_estimate:
                 raise
         assert self.request.best
         return self.request.best()
 
-    def _at(self, level: int, detail: int) -> Fit:
-        if (level, detail) not in self.fits:
-            known = self.earlier | self.fits
-            nearest = min(known, key=lambda key: (abs(key[0] - level) + abs(key[1] - detail), -sum(key)))
-            self.fits[level, detail] = self.fitter.solve(level, detail, known[nearest])
-            if nearest == (level - 1, detail):
-                self.losses[level] = self.fits[level, detail].first_value - self.fits[level, detail].point.value
-        return self.fits[level, detail]
-
     def _climb(self, first: Fit, idle_cost: float) -> None:
-        (self.earlier if self.feedback else self.fits)[0, 1] = first
-        has_mesh = self.request.family(self.rungs.spread, 0).refinable
-        tightest, failures, looks = self.fitter.accuracy, 0, 0
+        budget, trials, failures, looks = self.fitter.budget, self.trials, 0, 0
+        rung = replace(trials.first_rung, level=0 if self.request.steps else self.steps.compared - 1)
+        self.fits.restart(trials.first_rung, first)
+        if self.feedback:  # it was only sketched
+            self.fits.retire()
         while True:
-            used = self.budget.used
+            used = budget.used
             try:
-                errors = self._errors(has_mesh)
-                fit = self._at(self.level, self.detail)
-                # A cost this far from the first rung's comes from a flaw in the steps or the sample.
-                scale = abs(idle_cost - first.point.cost) + abs(first.point.cost) + first.energy
-                if first.weights.any() and abs(fit.point.cost - first.point.cost) > 1e3 * scale > 0:
-                    raise fit.unbounded(fit.weights)
+                errors = Errors({axis.name: axis.error(rung) for axis in self.axes})
+                fit = self.fits[rung]
+                _require_plausible(fit, first, idle_cost)
             except Breakdown as breakdown:
                 failures += not breakdown.diverged
-                self._start_again(first, breakdown, failures)
+                rung = self._start_again(rung, first, breakdown, failures)
                 continue
             if self.feedback:
-                self.rungs.follow(fit.trial, fit.weights)
-                if looks < MOST_LOOKS and not self.rungs.spread.resembles(fit.spread):
-                    # The errors were measured where the paths no longer go.
-                    self.earlier, self.fits, looks = self.fits, {}, looks + 1
+                trials.follow(fit.trial, fit.weights)
+                if looks < MOST_LOOKS and not trials.spread.resembles(fit.landscape.spread):
+                    looks += 1  # the errors were measured where the paths no longer go
+                    self.fits.retire()
                     continue
-            target, slips = self._target(fit, idle_cost), self._slips(fit)
-            self._note(fit, errors, target, slips)
-            if errors.total <= target:
-                errors, target = slips, self.tolerance
-            room = (1 - self.budget.used) / max(self.budget.used - used, 1e-9)  # for so many more such rounds
-            if errors.total <= target or room < 1.5 or not self._refine(fit, errors, target, room):
+            errors["optimiser"] = Error(fit.remaining)
+            errors, target = self._judge(rung, errors, self._target(fit, idle_cost))
+            room = (1 - budget.used) / max(budget.used - used, TINY)
+            if errors.total <= target or room < _LEAST_ROOM or not (finer := self._refined(rung, errors, target, room)):
                 return
-            self.fitter.accuracy = tightest * min(max(errors.total / (4 * target), 1), 5)
+            if finer.paths != rung.paths:
+                self.fits.retire()
+            rung = finer
+            self.fits.loosen(min(max(errors.total / (_NEAR * target), 1), _MOST_SLACK))
             if not self.feedback:  # only its control variate follows the paths, and only if it goes on
-                self.rungs.follow(fit.trial, fit.weights)
+                trials.follow(fit.trial, fit.weights)
 
-    def _start_again(self, first: Fit, breakdown: Breakdown, failures: int) -> None:
-        refined = self.rungs.refine()
+    def _start_again(self, rung: Rung, first: Fit, breakdown: Breakdown, failures: int) -> Rung:
+        refined = self.trials.refine()
         if failures > MOST_FAILURES or (breakdown.diverged and not refined):
             raise breakdown.error() from None
-        if not breakdown.diverged:
-            self._grow(4)
-        self.level -= self.level >= self.compared
-        self.fits, self.earlier, self.rungs.spread = {}, {(0, 1): first}, first.spread
+        self.trials.follow_spread(first.landscape.spread)
+        self.fits.restart(self.trials.first_rung, first)
+        self.fits.retire()
+        growth = 1 if breakdown.diverged or rung.paths == 1 else _GROWTH_AFTER_FAILURE
+        return replace(rung, level=rung.level - (rung.level >= self.steps.compared), paths=rung.paths * growth)
 
-    def _note(self, fit: Fit, errors: Errors, target: float, slips: Errors) -> None:
-        why = ""
+    def _judge(self, rung: Rung, errors: Errors, target: float) -> tuple[Errors, float]:
+        """Notes the answer. Returns the errors to work on, with their target: the control's, then the constraints'."""
+        fit, slips, tolerance, why = self.fits[rung], self._slips(rung, errors), self.fitter.tolerance, ""
         if errors.total > target:
             why = f"the control's error is bounded by {errors}, against a target of {target:.1e}"
-        elif slips.total > self.tolerance:
+        elif slips.total > tolerance:
             why = f"the constraints may be off by {slips} of their range"
-        self.fitter.has_estimate = True
-        self.request.best = functools.partial(self.fitter.outcome, fit, fit.controller, errors.total, why)
-        self.request.progress.show(self.budget.used, f"error {errors.total:.1e}")
-        _log.debug(
-            "%d steps, %d weights, %d paths: %s", fit.trial.grid.steps, fit.weights.size, fit.noise.paths, errors
-        )
+        self.fitter.note(fit, errors.total, why)
+        _log.debug("%d steps, %d weights, %d paths: %s", fit.trial.grid.steps, fit.weights.size, rung.paths, errors)
+        return (errors, target) if errors.total > target else (slips, tolerance)
 
-    def _refine(self, fit: Fit, errors: Errors, target: float, room: float) -> bool:
-        """Refines the largest source of error that can be. False if that would not help."""
-        may_halve = not self.request.steps and fit.trial.grid.steps <= limits.STEPS // 2
-        # Sampling noise also shows as a difference between levels, and more steps would only add to it.
-        needs = {
-            "steps": (errors.steps - self.magnified * errors.sampling) * may_halve,
-            "mesh": (errors.mesh - errors.sampling / 3) * fit.trial.family.refinable,
-            "sampling": errors.sampling * (fit.noise.paths < _MOST_PATHS),
-        }
-        worst = max(needs, key=lambda source: needs[source] * (1 if source == "sampling" else 1.5))
-        if not needs[worst] > max((errors.total - errors.optimiser) / 8, min(errors.optimiser, target) / 5):
-            return False
-        if worst == "sampling":
-            share = max(target - errors.steps - errors.mesh, target / 2)
-            self._grow(min((1.1 * needs[worst] / share) ** 1.6, 8 if self.feedback else 16, room))
-        self.level += worst == "steps"
-        self.detail += worst == "mesh"
-        return True
+    def _refined(self, rung: Rung, errors: Errors, target: float, room: float) -> Rung | None:
+        """Along the axis with the largest error that it can reduce. None if that would not help."""
+        sampling, optimiser = errors.of(Sample.name), errors.of("optimiser")
+        open_axes = [axis for axis in self.axes if axis.name in errors and axis.refined(rung)]
+        needs = {axis: errors[axis.name].bound - errors[axis.name].noise * sampling for axis in open_axes}
+        worst = max(needs, key=lambda axis: needs[axis] * axis.priority, default=None)
+        least = max((errors.total - optimiser) / _WORTH_OF_REST, min(optimiser, target) / _WORTH_OF_OPTIMISER)
+        if worst is None or not needs[worst] > least:
+            return None
+        others = errors.of(*(axis.name for axis in self.axes if axis is not worst))
+        return worst.refined(rung, needs[worst] / max(target - others, target / 2), room)
 
-    def _grow(self, factor: float) -> None:
-        noise = self.fitter.noise
-        if noise.paths > 1:
-            self.fitter.noise = Noise(noise.key, noise.paths << max(math.ceil(math.log2(factor) - 0.2), 1), REPLICATES)
-        self.earlier, self.fits = self.fits or self.earlier, {}
-
-    def _errors(self, has_mesh: bool) -> Errors:
-        """With `steps` fixed, the other levels are finer than the answer; else they are coarser."""
-        fixed = bool(self.request.steps)
-        lowest = 0 if fixed else self.level - self.compared + 1
-        fits = [self._at(lowest + i, self.detail) for i in range(self.compared)]
-        fit = fits[0 if fixed else -1]
-
-        def gap(coarser: Fit, finer: Fit) -> float:
-            return distance(finer.controller, coarser.controller, self.rungs.spread, fit.least_size)
-
-        gaps = list(itertools.starmap(gap, itertools.pairwise(fits)))
-        # Where a limit on the way starts to bind, the control has a kink, which falls anywhere within a step.
-        kinked = not self.feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
-        fastest = 2.0 ** min(fit.trial.paths.source.order, 1.25 if kinked else 2)
-        if len(gaps) == 2:  # the rate of convergence is measured: at a kink or a switch it is below the scheme's order
-            ratio = min(max(gaps[0] / gaps[1], 1.35), fastest) if gaps[1] else fastest
-            beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)
-        else:
-            ratio, lower = 0.7 * fastest + 0.3, self.fits.get((lowest - 1, self.detail))
-            if lower and gaps[0] > 2 * fit.sampling_error:  # a boundary layer slows the first halvings
-                ratio = min(ratio, max(0.8 * gap(lower, fits[0]) / gaps[0], 1.7))
-            beyond = gaps[0] / (ratio - 1)
-        self.magnified = min(max(beyond / (gaps[-1] or 1), 1), 4)
-        steps = max(beyond + sum(gaps) * fixed, fit.switching_error)
-        if not (fixed or self.feedback):
-            # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.
-            loss = max(2 * self.losses.get(self.level, 0) / fastest**2, 0)
-            steps = max(steps, math.sqrt(self.tolerance * loss / max(abs(fit.point.cost), fit.energy / 8, 1e-300)))
-        mesh = gap(self._at(self.level, self.detail - 1), fit) / 2.5 if has_mesh else 0.0
-        return Errors(steps, mesh, 1.1 * fit.sampling_error, fit.remaining)
-
-    def _slips(self, fit: Fit) -> Errors:
+    def _slips(self, rung: Rung, errors: Errors) -> Errors:
         """Bounds on the constraints' violation, relative to their ranges. A finer grid also looks between the steps."""
+        fit = self.fits[rung]
         if not fit.trial.objective.constraints:
-            return Errors(0, 0, 0, 0)
-        own, finer = fit.violation(fit.point), fit.violation(self.fitter.on_finer_grid(fit, self.level, self.detail))
-        return Errors(max(finer - own, 0) / (1 - 0.5**fit.trial.paths.source.order), 0, fit.constraint_error, own)
+            return Errors()
+        own, finer = fit.violation(fit.point), fit.violation(self.fitter.on_finer_grid(fit, rung))
+        steps = Error(max(finer - own, 0) / (1 - 2.0**-fit.trial.paths.source.order), errors[Steps.name].noise)
+        return Errors(steps=steps, sampling=Error(fit.constraint_error), optimiser=Error(own))
 
     def _target(self, fit: Fit, idle_cost: float) -> float:
         """For feedback, the control's error must also cost less than the tolerance's share of the gain."""
+        tolerance = self.fitter.tolerance
         if not self.feedback:
-            return self.tolerance
+            return tolerance
         if self.request.guess or not fit.energy:
-            return 10 * self.tolerance
-        gain = max(abs(idle_cost - fit.point.cost), 1e-2 * fit.energy)
-        return min(10 * self.tolerance, math.sqrt(2 * self.tolerance * gain / fit.energy))
+            return _FEEDBACK_SLACK * tolerance
+        gain = max(abs(idle_cost - fit.point.cost), _LEAST_GAIN * fit.energy)
+        return min(_FEEDBACK_SLACK * tolerance, math.sqrt(2 * tolerance * gain / fit.energy))
+
+
+def _require_plausible(fit: Fit, first: Fit, idle_cost: float) -> None:
+    """A cost far from the first rung's comes from a flaw in the steps or the sample."""
+    scale = abs(idle_cost - first.point.cost) + abs(first.point.cost) + first.energy
+    if first.weights.any() and abs(fit.point.cost - first.point.cost) > 1e3 * scale > 0:
+        raise unbounded(fit.trial, fit.weights)

@@ -6,7 +6,7 @@ stepping back, and does not say how far the minimum still is.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,15 @@ from symsoc.arrays import Array
 from symsoc.runtime.lagrangian import Point
 
 _MEMORY = 40
-_PATIENCE = 40  # iterations
+_PATIENCE, _RECENT, _HEADWAY = 40, 12, 30  # after so many iterations, the last few must move 1/30 of the accuracy
+_KEPT_RATIOS = 4
+_LEAST_FREE_SHARE = 0.05  # of a pair's curvature that must lie in the free weights
+# The line search: Wolfe's two conditions, and by what factors a step changes.
+_ENOUGH_FALL, _STILL_STEEP = 1e-4, 0.8
+_LONGER, _BACK_FROM_A_BOUND, _BACK_FROM_NAN, _MOST_BACK = 4, 8, 0.1, 0.02
+_MOST_TRIES, _SHORTEST, _ROUNDING = 45, 1e-6, 2e-14
+
+Function = Callable[[Array], Point]
 
 
 @functools.cache
@@ -38,23 +46,22 @@ class Minimum(NamedTuple):
     remaining: float  # an estimate of the distance to the true minimum, relative to the size of the control
 
 
+class Geometry(Protocol):
+    """The preconditioner, the size of a change in the control, and that of the control."""
+
+    def newton(self, gradient: Array) -> Array: ...
+    def norm(self, change: Array) -> float: ...
+    def size(self, weights: Array) -> float: ...
+
+
 class QuasiNewton:
-    """`newton` is the preconditioner, `norm` the size of a change in the control, and `size` that of the control.
+    def __init__(self, geometry: Geometry, region: Any, curved: bool, overrated: Array | None) -> None:
+        """`region` has the projection. If it is `curved`, more than a box, the iteration is on the projected gradient.
 
-    `curved`: the set is more than a box, so the iteration works on the projected gradient itself.
-    """
-
-    def __init__(
-        self,
-        newton: Callable[[Array], Array],
-        project: Callable[[Array], Array],
-        norm: Callable[[Array], float],
-        size: Callable[[Array], float],
-        curved: bool,
-    ) -> None:
-        self.newton, self.project, self.norm, self.size, self.curved = newton, project, norm, size, curved
-        self.hop: Callable[..., tuple[Array, Point]] | None = None  # may move weights across kinks, between iterations
-        self.overrated: Array | None = None  # by what factor `newton` overrates each weight's curvature
+        `overrated`: by what factor the preconditioner overrates each weight's curvature.
+        """
+        self.newton, self.norm, self.size, self.project = geometry.newton, geometry.norm, geometry.size, region.project
+        self.curved, self.overrated = curved, overrated
         self.forget()
 
     def forget(self) -> None:
@@ -62,20 +69,18 @@ class QuasiNewton:
         self._ratios: list[float] = []  # the preconditioner's curvature over the true one, along the last few
 
     def minimise(
-        self,
-        function: Callable[[Array], Point],
-        x: Array,
-        point: Point,
-        accuracy: float,
-        most: int,
+        self, function: Function, start: Minimum, accuracy: float, most: int,
         report: Callable[[Array, Point, float], None] | None = None,
-    ) -> Minimum:
+        hop: Callable[[Function, Array, Point], tuple[Array, Point]] | None = None,
+    ) -> Minimum:  # fmt: skip
+        """`hop` may move weights across kinks, between iterations."""
+        x, point, _ = start
         first_size, size, lowest, improved = 0.0, self.size(x), np.inf, 0
         recent: list[float] = []
         slope, plain, free = self._residual(x, point.gradient)
         for iteration in range(most + 1):
-            if self.hop:
-                x, point = self.hop(function, x, point)
+            if hop:
+                x, point = hop(function, x, point)
                 slope, plain, free = self._residual(x, point.gradient)
             direction = -self.inverse(slope, free) if self._ratios else plain
             # The plain step uses the lowest curvature, so it overrates the distance that the other may underrate.
@@ -84,7 +89,7 @@ class QuasiNewton:
             if remaining < lowest / 2:
                 lowest, improved = remaining, iteration
             # Against a stiff penalty the steps are tiny, and yet they make headway.
-            stalled = iteration - improved >= _PATIENCE and sum(recent[-12:]) < accuracy / 30
+            stalled = iteration - improved >= _PATIENCE and sum(recent[-_RECENT:]) < accuracy / _HEADWAY
             if (remaining <= accuracy and (iteration or not remaining)) or stalled or iteration == most:
                 break
             found = self._search(function, x, point, direction)
@@ -132,7 +137,7 @@ class QuasiNewton:
         product, scale = np.vdot(step, change), np.vdot(change, self.newton(change))
         if product > 0 and scale > 0:
             self._steps, self._changes = _appended(self._steps, step), _appended(self._changes, change)
-            self._ratios = [*self._ratios[-3:], product / scale]
+            self._ratios = [*self._ratios[1 - _KEPT_RATIOS :], product / scale]
 
     def inverse(self, slope: Array, free: Array | None, least_scale: float = 0.0) -> Array:
         """The inverse Hessian, on the free weights, times the slope: L-BFGS in its compact form."""
@@ -140,7 +145,7 @@ class QuasiNewton:
         steps, changes = self._steps, self._changes
         if free is not None and self._ratios:
             parts, mask = steps * changes, free.ravel().astype(float)
-            useful = parts @ (mask - 0.05) > 0
+            useful = parts @ (mask - _LEAST_FREE_SHARE) > 0
             steps, changes = steps[useful] * mask, changes[useful] * mask
         scale = max(*self._ratios, least_scale) if self._ratios else 1.0
         if not len(steps):
@@ -151,36 +156,34 @@ class QuasiNewton:
         beta = _solve_upper()(products, products.diagonal() * alpha - changes @ rest.ravel(), trans=1)
         return rest + (beta @ steps).reshape(slope.shape)
 
-    def _search(
-        self, function: Callable[[Array], Point], x: Array, point: Point, direction: Array
-    ) -> tuple[Array, Point] | None:
+    def _search(self, function: Function, x: Array, point: Point, direction: Array) -> tuple[Array, Point] | None:
         """Along the projected ray: back from a rise or a NaN, and on while the fall stays steep."""
         length, best, lowest, shortened = 1.0, None, point.value, False
-        rounding = 2e-14 * abs(point.value)
-        for _ in range(45):
+        rounding = _ROUNDING * abs(point.value)
+        for _ in range(_MOST_TRIES):
             candidate = self.project(x + length * direction)
             step = candidate - x
             promised = np.vdot(point.gradient, step)
             if not promised < 0:
-                if best or not step.any() or length < 1e-6 or not np.isfinite(promised):
+                if best or not step.any() or length < _SHORTEST or not np.isfinite(promised):
                     return best
-                length, shortened = length / 8, True
+                length, shortened = length / _BACK_FROM_A_BOUND, True
                 continue
             there = function(candidate)
             still = np.vdot(there.gradient, step)
             fall = there.value - point.value
             # When the fall is lost in rounding, the slopes at both ends still measure it.
             fall = (promised + still) / 2 if abs(fall) <= rounding else fall
-            if fall <= 1e-4 * promised and np.isfinite(still) and there.value <= lowest + rounding:
+            if fall <= _ENOUGH_FALL * promised and np.isfinite(still) and there.value <= lowest + rounding:
                 if best and np.array_equal(candidate, best[0]):
                     return best
                 best, lowest = (candidate, there), there.value
-                if still > 0.8 * promised or shortened or lowest < -1e150:
+                if still > _STILL_STEEP * promised or shortened or lowest < -1e150:
                     return best
-                length *= 4
+                length *= _LONGER
             elif best:
                 return best
             else:
-                guess = promised / (2 * (promised - fall)) if np.isfinite(fall + still) else 0.1
-                length, shortened = length * min(max(guess, 0.02), 0.5), True
+                guess = promised / (2 * (promised - fall)) if np.isfinite(fall + still) else _BACK_FROM_NAN
+                length, shortened = length * min(max(guess, _MOST_BACK), 1 / 2), True
         return best

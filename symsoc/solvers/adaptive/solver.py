@@ -11,9 +11,10 @@ from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.launch import single_threaded_blas
 from symsoc.schemes.second_order import HELD, SECOND_ORDER
 from symsoc.solvers.adaptive.budget import Budget
+from symsoc.solvers.adaptive.fitter import Fitter
 from symsoc.solvers.adaptive.ladder import Ladder
-from symsoc.solvers.adaptive.rungs import Rungs
 from symsoc.solvers.adaptive.training import Training
+from symsoc.solvers.adaptive.trials import Trials
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Request, Solver
 
@@ -50,10 +51,10 @@ class Adaptive(Solver):
         return path_kernel(system, HELD if scales_noise else SECOND_ORDER, law, single=not system.model.is_random)
 
     def run(self, request: Request) -> Outcome:
-        rungs = Rungs(request, self.kernel)
+        trials = Trials(request, self.kernel)
         feedback = request.policy.feedback
         with single_threaded_blas() if feedback else contextlib.nullcontext():
-            if request.family(rungs.spread, 0).stochastic:
-                return Training(rungs, self.tolerance, Budget(_TRAINING_WORK, self.time_limit)).run()
+            if request.family(trials.spread, 0).stochastic:
+                return Training(trials, self.tolerance, Budget(_TRAINING_WORK, self.time_limit)).run()
             budget = Budget(_FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK, self.time_limit)
-            return Ladder(rungs, self.tolerance, budget).run()
+            return Ladder(Fitter(trials, self.tolerance, budget)).run()

@@ -6,44 +6,51 @@ import math
 
 import numpy as np
 
-from symsoc.arrays import Array
+from symsoc.arrays import TINY, Array
 from symsoc.errors import SolveError
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.noise import PILOT, TRAINING, Noise, stream
 from symsoc.solvers.adaptive.adam import Adam
 from symsoc.solvers.adaptive.budget import Budget
-from symsoc.solvers.adaptive.rungs import Rungs
+from symsoc.solvers.adaptive.trials import REPLICATES, Trials
 from symsoc.solvers.curvature import measure_curvature
+from symsoc.solvers.multipliers import Multipliers
 from symsoc.solvers.outcome import History, Outcome
-from symsoc.solvers.penalties import compliances, natural_penalties, worst_violation
 from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 
-_FIRST_ITERATIONS = 100
-_FIRST_BATCH = 128
-_FIRST_RATE = 0.1
-_NOTE_EVERY = 10
+_FIRST_ITERATIONS, _FIRST_BATCH = 100, 128  # they double in turn
+_FIRST_RATE, _RATE_DECAY = 0.1, 0.75  # in units, and from stage to stage
+_PILOT_PATHS, _CURVATURE_PATHS, _SINGLE_PATHS = 512, 64, 16
+_TRAINING_OVER_TESTING = 16  # in paths
+# A stage that would not leave room for a longer one takes all that is left, by running up to three times as long.
+_NEXT_TWO_STAGES, _STRETCH, _USABLE, _SPENT = 5, 3, 0.95, 0.9
+_FIRST_BIAS, _BIAS_DECAY, _LAST_BIAS = 0.3, 0.4, 1 / 4  # of the gain, by the steps; the last times the tolerance's root
+_LOST_BATCHES, _BATCHES_A_LOSS = 3, 20  # that may diverge in a stage: a few, and one in so many
+_STUCK_FROM_STAGE, _STUCK_SHARE, _STUCK_VIOLATION = 5, 0.9, 0.1  # a violation that stays this large cannot be mended
+_LEAST_UNIT = 10  # a control's unit is at least one part in so many of what would change the cost by its size
+_NOTE_EVERY, _THINNING, _WORK_A_WEIGHT = 10, 8, 500
 
 
 class Training:
-    def __init__(self, rungs: Rungs, tolerance: float, budget: Budget) -> None:
-        self.rungs, self.request, self.tolerance, self.budget = rungs, rungs.request, tolerance, budget
+    def __init__(self, trials: Trials, tolerance: float, budget: Budget) -> None:
+        self.trials, self.request, self.tolerance, self.budget = trials, trials.request, tolerance, budget
         self.random = self.request.instance.model.is_random
         self.history: list[tuple[int, float, float]] = []
         self.iteration = 0
-        rungs.stabilise(self._sample(512), None)
-        self.trial = rungs.trial(0, None)
+        trials.stabilise(self._sample(), None)
+        self.trial = trials.at(0, None)
         self.weights = first_weights(self.request, self.trial)
         self.request.best = lambda: self._outcome("it was interrupted")
         self.units = self._measure_scales()
 
-    def _sample(self, paths: int, stage: int = 0) -> Noise:
-        return Noise(stream(self.request.seed, PILOT, stage), paths if self.random else 1, 8)
+    def _sample(self, paths: int = _PILOT_PATHS, stage: int = 0) -> Noise:
+        return Noise(stream(self.request.seed, PILOT, stage), paths if self.random else 1, REPLICATES)
 
     def run(self) -> Outcome:
         budget, why = self.budget, "no stage was completed"
         idle = first_weights(dataclasses.replace(self.request, guess=None), self.trial)
-        idle_cost, start_cost = (self._values(self.trial, w, self._sample(512)).mean() for w in (idle, self.weights))
+        idle_cost, start_cost = (self._values(self.trial, w, self._sample()).mean() for w in (idle, self.weights))
         gain, scale, last_stage, violation = float(np.nan_to_num(idle_cost - start_cost)), 0.0, 0.0, math.inf
         # A few paths that blow up on long steps may stay finite. Their scatter would then hide any change in the cost.
         ceiling = np.inf if self.trial.objective.constraints else 30 * (abs(start_cost) + abs(idle_cost)) or np.inf
@@ -53,14 +60,15 @@ class Training:
 
         for stage in itertools.count():
             used, start = budget.used, self.weights
-            # A stage that would not leave room for a longer one takes all that is left.
-            last = used + 5 * last_stage > 0.95
+            last = used + _NEXT_TWO_STAGES * last_stage > _USABLE
             batch = _FIRST_BATCH << (stage + 1) // 2 if self.random else 1
             iterations = _FIRST_ITERATIONS << (stage // 2 if self.random else stage)
-            stable = self._train(stage, iterations * (3 if last else 1), batch, allowance=0.95 - used)
-            noise = self._sample(max(512, 1 << (batch * iterations // 16).bit_length() - 1), stage)
+            stable = self._train(stage, iterations * (_STRETCH if last else 1), batch, allowance=_USABLE - used)
+            noise = self._sample(
+                max(_PILOT_PATHS, 1 << (batch * iterations // _TRAINING_OVER_TESTING).bit_length() - 1), stage
+            )
             before, after = (self._values(self.trial, weights, noise) for weights in (start, self.weights))
-            last, last_stage = last or budget.used > 0.9, budget.used - used
+            last, last_stage = last or budget.used > _SPENT, budget.used - used
             if not (stable and sound(before) and sound(after)):
                 if not sound(after) or after.mean() > before.mean():
                     self.weights, after = start, before
@@ -81,8 +89,8 @@ class Training:
             why = f"its last stage changed the cost by {abs(fall):.1e}, of a gain of {abs(gain):.1e}"
             why += f", and the constraints are off by {violation:.1e} of their range" * (violation > self.tolerance)
             settled = stage > 1 and abs(fall) + doubt <= self.tolerance * abs(gain) and violation <= self.tolerance
-            bias = abs(gain) * max(0.3 * 0.4**stage, math.sqrt(self.tolerance) / 4)
-            refined = not last and self._too_coarse(after, noise, bias) and self.rungs.refine()
+            bias = abs(gain) * max(_FIRST_BIAS * _BIAS_DECAY**stage, _LAST_BIAS * math.sqrt(self.tolerance))
+            refined = not last and self._too_coarse(after, noise, bias) and self.trials.refine()
             if settled and not refined:
                 return self._outcome("")
             if last:
@@ -93,16 +101,16 @@ class Training:
     def _values(self, trial: Trial, weights: Array, noise: Noise) -> Array:
         done = trial.paths.work_done
         values = trial.objective.replicate_values(trial(weights, noise, backward=False))
-        self.budget.work += trial.paths.work_done - done
+        self.budget.charge(trial.paths.work_done - done)
         return values
 
     def _too_coarse(self, values: Array, noise: Noise, allowed: float) -> bool:
-        gaps = self._values(self.rungs.trial(1, None, self.trial.objective.duals), self.weights, noise) - values
+        gaps = self._values(self.trials.at(1, None, self.trial.objective.duals), self.weights, noise) - values
         return not (np.isfinite(gaps).all() and abs(gaps.mean()) - gaps.std() / math.sqrt(len(gaps)) <= allowed)
 
     def _recover(self, noise: Noise, stable: bool) -> None:
         """Paths have diverged, so the steps are halved."""
-        if not self.rungs.refine() and not stable:
+        if not self.trials.refine() and not stable:
             raise self._divergence(noise)
         self._follow_paths()
 
@@ -113,51 +121,54 @@ class Training:
     def _follow_paths(self) -> None:
         """Scales the inputs to where the paths now go, and the steps to the size that the control has reached."""
         controller = self.trial.controller(self.weights)
-        self.rungs.follow(self.trial, self.weights)
-        self.trial = self.rungs.trial(0, None, self.trial.objective.duals)
-        self.weights = self.trial.revived(self.trial.family.fit(controller, self.trial.times), self.rungs.spread)
-        times, states = self.rungs.spread.samples
-        sizes = np.sqrt(np.mean(controller(times[::8], states[::8]) ** 2, axis=0))
+        self.trials.follow(self.trial, self.weights)
+        self.trial = self.trials.at(0, None, self.trial.objective.duals)
+        self.multipliers: Multipliers = self.multipliers.on(self.trial)
+        self.weights = self.trial.revived(self.trial.family.fit(controller, self.trial.times), self.trials.spread)
+        times, states = self.trials.spread.samples
+        sizes = np.sqrt(np.mean(controller(times[::_THINNING], states[::_THINNING]) ** 2, axis=0))
         self.units[: len(sizes)] = np.maximum(sizes, self.units[: len(sizes)] / 2)
 
     def _measure_scales(self) -> Array:
         """Each group's unit. A control's is the Newton step that one path asks for, by the Hamiltonian's curvature."""
-        trial, weights, noise = self.trial, self.weights, self._sample(512)
+        trial, weights, noise = self.trial, self.weights, self._sample()
         offsets, objective = trial.family.offsets, trial.objective
-        few = Noise(noise.key, min(noise.paths, 64))
+        few = Noise(noise.key, min(noise.paths, _CURVATURE_PATHS))
         curvature = measure_curvature(trial, weights, few, trial(weights, few))
         steps = curvature.steps(trial)
+        self.multipliers = Multipliers(trial, weights, noise, lambda slope: steps * slope * offsets)
         if objective.constraints:
-            compliance = compliances(trial, weights, noise, lambda slope: steps * slope * offsets)
-            objective.penalties[:] = 3 * natural_penalties(compliance)
+            self.multipliers.restart(stiffness=3)
             trial(weights, noise, backward=False)
-        singles = [trial.paths.sample(weights, Noise(noise.key, 1, iteration=i)).gradient[0, 0] for i in range(16)]
+        singles = [
+            trial.paths.sample(weights, Noise(noise.key, 1, iteration=i)).gradient[0, 0] for i in range(_SINGLE_PATHS)
+        ]
         newton = np.nan_to_num(np.sqrt(np.mean((np.array(singles) * steps)[:, offsets] ** 2, axis=0)))
         large = curvature.units[: len(newton)]
-        return np.append(np.clip(newton, large / (10 * len(newton) if self.random else 2), large), 1.0)
+        return np.append(np.clip(newton, large / (_LEAST_UNIT * len(newton) if self.random else 2), large), 1.0)
 
     def _train(self, stage: int, iterations: int, batch: int, allowance: float) -> bool:
         """One stage, which ends with the iterations or with its share of the budget. False if the paths diverge."""
         paths, family, objective, budget = self.trial.paths, self.trial.family, self.trial.objective, self.budget
-        adam = Adam(_FIRST_RATE * 0.75**stage * self.units[family.groups] / family.sizes)
+        adam = Adam(_FIRST_RATE * _RATE_DECAY**stage * self.units[family.groups] / family.sizes)
         key, begun = stream(self.request.seed, TRAINING, stage), budget.used
         failures, costs, noted = 0, [], self.weights
         if objective.count:
-            self.trial(self.weights, self._sample(1024), backward=False)
+            self.trial(self.weights, self._sample(2 * _PILOT_PATHS), backward=False)
         for count in range(1, iterations + 1):
-            progress = max(count / iterations, (budget.used - begun) / max(allowance, 1e-9))
+            progress = max(count / iterations, (budget.used - begun) / max(allowance, TINY))
             if progress > 1:
                 break
             self.iteration += 1
             sums = paths.sample(self.weights, Noise(key, batch, iteration=count))
-            budget.work += paths.work(Noise(key, batch)) + budget.CALL + 500 * self.weights.size
+            budget.charge(paths.work(Noise(key, batch)) + budget.CALL + _WORK_A_WEIGHT * self.weights.size)
             if not (abs(sums.cost[0]) < 1e100 and np.all(np.abs(sums.gradient) < 1e100)):
                 failures += 1
-                if failures > 3 + count / 20:
+                if failures > _LOST_BATCHES + count / _BATCHES_A_LOSS:
                     return False
                 continue
             if objective.count:
-                objective.follow(sums, pace=0.5, ascent=0.05)
+                self.multipliers.follow(sums, pace=0.5, ascent=0.05)
             self.weights = self.weights - adam.step(sums.gradient[0, 0], progress)
             costs.append(sums.cost[0])
             if len(costs) == _NOTE_EVERY:
@@ -174,8 +185,8 @@ class Training:
                 f"The cost is unbounded below: after {self.iteration:,} iterations it falls ever faster. Check the "
                 "cost's sign, since it is minimised; or add a running cost or `bounds`."
             )
-        violation, relation = worst_violation(self.trial, self.weights, noise)
-        if stage >= 5 and violation > max(0.9 * before, 0.1):
+        violation, relation = self.multipliers.worst_violation(self.weights, noise)
+        if stage >= _STUCK_FROM_STAGE and violation > max(_STUCK_SHARE * before, _STUCK_VIOLATION):
             raise SolveError(
                 f"The constraints cannot be met: {relation} is still off by {violation:.0%} of its range after "
                 f"{self.iteration:,} iterations. Loosen it, widen the bounds, or lengthen the horizon."

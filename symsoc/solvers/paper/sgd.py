@@ -13,7 +13,7 @@ from symsoc.control.law import Law
 from symsoc.errors import SolveError
 from symsoc.model import reading
 from symsoc.model.features import PATH_GRADIENTS
-from symsoc.policies.policy import Spread
+from symsoc.policies.policy import Metric, Spread
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.noise import CHOICES, PILOT, TRAINING, Noise, stream
@@ -21,9 +21,9 @@ from symsoc.runtime.paths import Paths
 from symsoc.schemes.euler import EULER
 from symsoc.schemes.paper import PAPER
 from symsoc.solvers.curvature import measure_curvature
+from symsoc.solvers.multipliers import Multipliers
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.paper.descent import Descent
-from symsoc.solvers.penalties import compliances, natural_penalties, worst_violation
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
 from symsoc.solvers.starting import first_weights, scout
 from symsoc.solvers.trial import Trial
@@ -101,8 +101,7 @@ class SGD(Solver):
         objective = trial.objective
         rounds = min(_ROUNDS, self.iterations) if objective.count else 1
         if tuning and objective.count:
-            objective.multipliers[:], objective.penalties[:] = 0, tuning.penalties
-            tuning.measure_means(descent.weights)
+            tuning.start_means(descent.weights)
         for number in range(1, rounds + 1):
             descent.advance(self.iterations * number // rounds, rate, decay)
             if tuning and number < rounds:
@@ -123,22 +122,20 @@ class _Tuning:
             raise divergence(
                 trial.paths, weights, noise, "The first iteration diverged", "Use more `steps`, or a `guess`."
             )
-        self.penalties = np.zeros(0)
+        steps, metric = np.ones(1), Metric()
         if trial.objective.constraints:
             steps = measure_curvature(trial, weights, noise, point).steps(trial)
             metric = trial.family.metric(trial.times, weights)
-            self.penalties = (
-                natural_penalties(compliances(trial, weights, noise, lambda g: steps * metric.solve(g))) / 2
-            )
+        self.multipliers = Multipliers(trial, weights, noise, lambda slope: steps * metric.solve(slope))
         if mesh:
             noise = dataclasses.replace(noise, paths=16 if random else 1, from_mesh=True)
 
-        trial.objective.frozen = True  # as the descent sees it
+        trial = trial.variant(frozen=True)  # as the descent sees it
         point = trial(weights, noise)._replace(value=point.value)
         curvature = measure_curvature(trial, weights, noise, point, pointwise=bool(mesh))
         self.scales = curvature.steps(trial) / trial.family.sizes**2
         units = np.where(curvature.units > 0, curvature.units, 1)[trial.family.groups] / trial.family.sizes
-        self.rate = 0.7 / self._largest_eigenvalue(request, weights, noise, units)
+        self.rate = 0.7 / self._largest_eigenvalue(request, trial, weights, noise, units)
         # Noise should shake the weights by only a small part of a unit.
         few = [
             trial(weights, dataclasses.replace(noise, paths=1, iteration=1000 + i)).gradient for i in range(16 * random)
@@ -148,18 +145,17 @@ class _Tuning:
             self.scales /= np.maximum(self.rate * shake.mean(axis=0) / _SHAKE, 1)
         else:
             self.rate /= max(self.rate * shake.mean() / _SHAKE, 1)
-        trial.objective.frozen = False
 
-    def _largest_eigenvalue(self, request: Request, weights: Array, noise: Noise, units: Array) -> float:
+    def _largest_eigenvalue(self, request: Request, trial: Trial, weights: Array, noise: Noise, units: Array) -> float:
         """Of the scaled Hessian, by power iteration on differences of gradients."""
         root = np.sqrt(self.scales)
-        base = self.trial(weights, noise).gradient
+        base = trial(weights, noise).gradient
         vector = 1 + np.random.default_rng(stream(request.seed, CHOICES)).normal(size=weights.shape)
         largest = 1.0
         for _ in range(6):
             size = 1e-4 / np.abs(vector * root / units).max()
-            moved = self.trial.project(weights + size * vector * root)
-            vector, change = root * (self.trial(moved, noise).gradient - base), np.linalg.norm((moved - weights) / root)
+            moved = trial.project(weights + size * vector * root)
+            vector, change = root * (trial(moved, noise).gradient - base), np.linalg.norm((moved - weights) / root)
             if not (change > 0 and 0 < np.linalg.norm(vector) < np.inf):
                 break
             largest = max(largest, float(np.linalg.norm(vector) / change))
@@ -168,11 +164,12 @@ class _Tuning:
     def judged(self, outcome: Outcome) -> Outcome:
         """SGD has no stopping test, but a control that plainly breaks a constraint must not pass in silence."""
         noise = dataclasses.replace(self.noise, paths=1 if self.noise.paths == 1 else 1 << 14)
-        violation, relation = worst_violation(self.trial, outcome.controller.rows, noise)
+        violation, relation = self.multipliers.worst_violation(outcome.controller.rows, noise)
         why = f"{relation} is off by {violation:.0%} of its range. Use more iterations, or Adaptive()."
         return dataclasses.replace(outcome, converged=False, shortfall=why) if violation > 0.1 else outcome
 
-    def measure_means(self, weights: Array) -> None:
+    def start_means(self, weights: Array) -> None:
+        self.multipliers.restart(stiffness=0.5)
         self.trial(weights, self.noise, backward=False)
 
     def follow_means(self, weights: Array, number: int, effort: int) -> None:
@@ -180,4 +177,4 @@ class _Tuning:
         paths = self.trial.paths
         count = max(effort // 4, 1024) if self.noise.paths > 1 else 1
         sums = paths.sample(weights, Noise(self.noise.key, count, iteration=number), backward=False)
-        self.trial.objective.follow(sums, pace=1.0, ascent=0.3)
+        self.multipliers.follow(sums, pace=1.0, ascent=0.3)

@@ -2,35 +2,48 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from symsoc.arrays import Array
+from symsoc.arrays import TINY, Array
 from symsoc.control.law import Law
 from symsoc.policies.policy import Spread
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.lagrangian import Duals
-from symsoc.runtime.noise import Noise, sobol_table
+from symsoc.runtime.noise import TRAINING, Noise, sobol_table, stream
 from symsoc.runtime.paths import Paths
 from symsoc.solvers.solver import Request
 from symsoc.solvers.starting import first_weights, pilot_noise, resting_spread, scout, stabiliser
 from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 
+REPLICATES = 8
 FEWEST_STEPS = 8
+_STEPS_A_KNOT, _MOST_FIRST_KNOTS = 4, 8
+_MOST_STABILISINGS = 20
+# The first sample. A control variate, which feedback and controlled noise have, needs more paths to settle.
+_FEW_PATHS, _PATHS, _PATHS_IF_LARGE, _LARGE = 256, 4096, 512, 20
 _KEPT_STEPS = 64  # up to here, binding a kernel to a grid costs more than running it, so it is done once
 MOST_STIFF_STEPS = 1 << 16
 
 
-class Rungs:
+@dataclass(frozen=True)
+class Rung:
+    level: int  # how often the steps are halved
+    detail: int  # how often the mesh is refined
+    paths: int
+
+
+class Trials:
     def __init__(self, request: Request, kernel: Callable[[Request, Law], Kernel]) -> None:
         self.request, self._kernel = request, kernel
         instance = request.instance
         steps = request.steps or instance.remember("steps", lambda: resolving_steps(instance, FEWEST_STEPS))
         if not request.steps and (tame := stabiliser(request)):  # longer steps would undo what it does
             steps = max(steps, min(2 << int(tame.growth).bit_length(), MOST_STIFF_STEPS))
-        knots = max(min(steps // 2, 8) if request.steps else steps // 4, 1)
+        knots = max(min(steps // 2, _MOST_FIRST_KNOTS) if request.steps else steps // _STEPS_A_KNOT, 1)
         span = functools.partial(TimeGrid.over, instance.horizon, breaks=instance.breaks)
         self.grid = (
             span(steps, exactly=True) if request.steps else instance.remember(("grid", steps), lambda: span(steps))
@@ -40,9 +53,15 @@ class Rungs:
         self.spread = resting_spread(instance)
         # Compiling, and the first use of SciPy, happen now: outside any time limit.
         first = kernel(request, request.family(self.spread, 0).law)
-        _ = first.library, instance.model.is_random and sobol_table(first.source.lanes // 2, 12)
+        _ = first.library, instance.model.is_random and sobol_table(first.source.lanes // 2)
+        paths = _PATHS if instance.system.states <= _LARGE else _PATHS_IF_LARGE
+        paths = paths if request.policy.feedback or instance.system.control_scales_noise else _FEW_PATHS
+        self.first_rung = Rung(level=0, detail=1, paths=paths if instance.model.is_random else 1)
 
-    def trial(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
+    def noise(self, rung: Rung) -> Noise:
+        return _training_noise(self.request.seed, rung.paths)
+
+    def at(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
         """With the steps halved `level` times. A feedback varies smoothly in time, on fewer knots than steps."""
         request = self.request
         spread = spread or self.spread
@@ -62,6 +81,9 @@ class Rungs:
         if self.request.policy.feedback or trial.paths.source.has_baseline:
             self.spread = trial.spread(weights, pilot_noise(self.request, trial.grid.steps))
 
+    def follow_spread(self, spread: Spread) -> None:
+        self.spread = spread
+
     def _knot_times(self, level: int) -> Array:
         knots = self._knots.halved(level)
         return np.sort(np.concatenate([knots.times, knots.times[knots.breaks[1:-1] << level]]))
@@ -77,23 +99,28 @@ class Rungs:
         """Refines until the paths under the starting control no longer blow up, then looks at where they go."""
 
         def sizes(level: int) -> Array:
-            trial = self.trial(level, detail)
+            trial = self.at(level, detail)
             point = trial(first_weights(self.request, trial), noise)
             with np.errstate(all="ignore"):
-                return np.array([abs(point.value), np.abs(point.gradient).sum()]) + 1e-300
+                return np.array([abs(point.value), np.abs(point.gradient).sum()]) + TINY
 
         coarse = sizes(0)
-        for _ in range(20):
+        for _ in range(_MOST_STABILISINGS):
             fine = coarse if self.request.steps else sizes(1)
             with np.errstate(all="ignore"):
                 # A gradient that is zero but for rounding may differ by any factor, so the cost must differ too.
                 gap = np.abs(np.log10(fine / coarse))
-            if np.all(np.isfinite(gap)) and not (gap[0] > 2 or (gap[1] > 2 and coarse[0] < 1e-290)):
+            if np.all(np.isfinite(gap)) and not (gap[0] > 2 or (gap[1] > 2 and coarse[0] < 2 * TINY)):
                 break
             if not self.refine():
-                trial = self.trial(0, detail)
+                trial = self.at(0, detail)
                 what = f"The paths diverge from the start, on {self.grid.steps:,} steps"
                 advice = "Use more `steps`, or leave them to be chosen." if self.request.steps else ""
                 raise divergence(trial.paths, trial.rows(first_weights(self.request, trial)), noise, what, advice)
             coarse = fine
-        self.spread = scout(self.request, lambda spread: self.trial(0, detail, spread=spread))
+        self.spread = scout(self.request, lambda spread: self.at(0, detail, spread=spread))
+
+
+@functools.lru_cache  # a kernel that meets the same object again skips its set-up
+def _training_noise(seed: int, paths: int) -> Noise:
+    return Noise(stream(seed, TRAINING), paths, REPLICATES)

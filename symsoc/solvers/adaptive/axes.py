@@ -1,0 +1,131 @@
+"""The ways in which a rung can be refined. Each axis bounds its own part of the control's relative error."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symsoc import limits
+from symsoc.arrays import TINY
+from symsoc.solvers.adaptive.fit import Fit
+from symsoc.solvers.adaptive.fitter import Fits, Fitter
+from symsoc.solvers.adaptive.trials import Rung
+
+_GAUSS = 0.2887  # his two points lie this far from the middle of a unit interval
+
+
+class Error(NamedTuple):
+    bound: float
+    noise: float = 0.0  # how many times over the sampling error shows in it, where refining would not help
+
+
+class Axis(ABC):
+    name: str
+    priority = 1.5  # over the sample, which shows in every other error and grows by more at a time
+
+    def __init__(self, fitter: Fitter, fits: Fits) -> None:
+        self.fitter, self.fits, self.request = fitter, fits, fitter.request
+
+    @abstractmethod
+    def error(self, rung: Rung) -> Error: ...
+
+    @abstractmethod
+    def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
+        """None at its limit. The error is `excess` times too large, and there is `room` for so many more solves."""
+
+    def _gap(self, coarser: Fit, finer: Fit) -> float:
+        """Relative to the finer control, in L2 over time and along the paths."""
+        a, b, spread = finer.controller, coarser.controller, self.fitter.trials.spread
+        if a.law.plain:
+            middles, lengths = (a.knots[1:] + a.knots[:-1]) / 2, a.knots[1:] - a.knots[:-1]
+            times = (middles + np.multiply.outer([-_GAUSS, _GAUSS], lengths)).ravel()
+            weights = np.concatenate([lengths, lengths])[:, None] / (2 * a.horizon)
+            own, other = a.rows_at(times), b.rows_at(times)
+        else:
+            own, other, weights = a(*spread.samples), b(*spread.samples), np.array(1 / len(spread.samples[0]))
+        size = max(np.vdot(own * weights, own), finer.landscape.least_size**2, TINY)
+        return math.sqrt(np.vdot((own - other) * weights, own - other) / size)
+
+
+class Steps(Axis):
+    """With `steps` fixed, the levels that it compares are finer than the answer; else they are coarser."""
+
+    name = "steps"
+    _KINKED_ORDER = 1.25  # where a limit starts to bind, the control has a kink, which falls anywhere within a step
+    _MOST_NOISE = 4
+    _LEAP, _LEAP_STEPS = 0.3, 8  # a leap covers this share of the range, and so many steps of a straight line
+
+    @property
+    def compared(self) -> int:
+        return 2 if self.request.policy.feedback else 3
+
+    def error(self, rung: Rung) -> Error:
+        fixed, feedback = bool(self.request.steps), self.request.policy.feedback
+        lowest = 0 if fixed else rung.level - self.compared + 1
+        fits = [self.fits[replace(rung, level=lowest + i)] for i in range(self.compared)]
+        fit, gaps = self.fits[rung], list(itertools.starmap(self._gap, itertools.pairwise(fits)))
+        kinked = not feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
+        fastest = 2.0 ** min(fit.trial.paths.source.order, self._KINKED_ORDER if kinked else 2)
+        if len(gaps) == 2:  # the rate of convergence is measured: at a kink or a switch it is below the scheme's order
+            ratio = min(max(gaps[0] / gaps[1], 1.35), fastest) if gaps[1] else fastest
+            beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)
+        else:
+            ratio, lower = 0.7 * fastest + 0.3, self.fits.known(replace(rung, level=lowest - 1))
+            if lower and gaps[0] > 2 * fit.sampling_error:  # a boundary layer slows the first halvings
+                ratio = min(ratio, max(0.8 * self._gap(lower, fits[0]) / gaps[0], 1.7))
+            beyond = gaps[0] / (ratio - 1)
+        bound = max(beyond + sum(gaps) * fixed, self._switching_error(fit))
+        if not (fixed or feedback):
+            # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.
+            loss = max(2 * self.fits.losses.get(rung.level, 0) / fastest**2, 0)
+            at_half_size = fit.energy / 2 / 2**2
+            bound = max(bound, math.sqrt(self.fitter.tolerance * loss / max(abs(fit.point.cost), at_half_size, TINY)))
+        return Error(bound, min(max(beyond / (gaps[-1] or 1), 1), self._MOST_NOISE))
+
+    def _switching_error(self, fit: Fit) -> float:
+        """An open-loop control that leaps within a step may be on the wrong side for half of it, on any grid."""
+        weights, grid = fit.weights, fit.trial.grid
+        if not fit.trial.family.law.plain or grid.steps < 2:
+            return 0.0
+        leaps = np.abs(weights[1:] - weights[:-1])
+        leaps[(grid.breaks[1:-1] << grid.halvings) - 1] = 0
+        leaps *= leaps > max(self._LEAP, self._LEAP_STEPS / grid.steps) * (weights.max(axis=0) - weights.min(axis=0))
+        return float(np.sqrt(np.vdot(leaps * fit.landscape.mass[1:], leaps) / 2)) / fit.size
+
+    def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
+        may_halve = not self.request.steps and self.fitter.trials.grid.steps << rung.level <= limits.STEPS // 2
+        return replace(rung, level=rung.level + 1) if may_halve else None
+
+
+class Mesh(Axis):
+    name = "mesh"
+    _GAP_OVER_ERROR = 2.5  # 3 at order 2, less a margin
+    _NOISE = 1 / 3
+
+    def error(self, rung: Rung) -> Error:
+        coarser = self.fits[replace(rung, detail=rung.detail - 1)]
+        return Error(self._gap(coarser, self.fits[rung]) / self._GAP_OVER_ERROR, self._NOISE)
+
+    def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
+        return replace(rung, detail=rung.detail + 1) if self.fits[rung].trial.family.refinable else None
+
+
+class Sample(Axis):
+    name, priority = "sampling", 1.0
+    _MARGIN = 1.1  # for stopping on a lucky estimate
+    _MOST_PATHS = 1 << 27
+    _POWER = 1.6  # of the error's fall that the paths must grow by: 2 for random points, and 1 for Sobol's at best
+    _MOST_GROWTH = (16, 8)  # at a time: for an open loop, and for feedback
+    _ROUND_UP_FROM = 0.2  # of a doubling
+
+    def error(self, rung: Rung) -> Error:
+        return Error(self._MARGIN * self.fits[rung].sampling_error)
+
+    def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
+        if not 1 < rung.paths < self._MOST_PATHS:
+            return None
+        growth = min((self._MARGIN * excess) ** self._POWER, self._MOST_GROWTH[self.request.policy.feedback], room)
+        return replace(rung, paths=rung.paths << max(math.ceil(math.log2(growth) - self._ROUND_UP_FROM), 1))

@@ -1,0 +1,98 @@
+"""One rung's objective, on one grid and one fixed sample, with the geometry that makes it free of units."""
+
+import math
+
+import numpy as np
+
+from symsoc.arrays import TINY, Array
+from symsoc.policies.policy import Rigid, Spread
+from symsoc.runtime.divergence import divergence
+from symsoc.runtime.lagrangian import Point
+from symsoc.runtime.noise import Noise
+from symsoc.solvers.adaptive.breakdown import Breakdown
+from symsoc.solvers.adaptive.budget import Budget
+from symsoc.solvers.adaptive.kinks import Kinks
+from symsoc.solvers.adaptive.quasi_newton import Function, Minimum, QuasiNewton
+from symsoc.solvers.curvature import measure_curvature
+from symsoc.solvers.trial import Trial
+
+_NEGLIGIBLE = 1e-9  # of a control's unit: a smaller control has no relative error
+_WORK_A_WEIGHT = 300  # what the optimiser spends in an iteration
+# How far replicates may disagree at a new point: times their first scatter, and as a share of the control's energy.
+_SCATTER_GROWTH, _SCATTER_FLOOR = 10, 1e-2
+
+
+class Landscape:
+    def __init__(
+        self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget, rigid: bool = False
+    ) -> None:
+        """`rigid`: only add functions of time to the control."""
+        self.trial, self.noise, self.spread, self._budget = trial, noise, spread, budget
+        self._charged = trial.paths.work_done
+        point = trial(weights, noise)
+        if not point.is_finite:
+            what = f"The paths diverge even on {trial.grid.steps:,} steps"
+            raise Breakdown(lambda: divergence(trial.paths, trial.rows(weights), noise, what, ""), diverged=True)
+        self.metric = trial.family.metric(trial.times, weights)
+        self._preconditioner = Rigid(trial.family) if rigid else self.metric
+        self._scatter = float(np.std(point.sums.cost))
+        self.curvature = measure_curvature(trial.unpenalised(), weights, noise, point)
+        self._steps, self.mass = self.curvature.steps(trial), trial.mass[:, None] / trial.grid.times[-1]
+        self.least_size = _NEGLIGIBLE * self.curvature.units.max() or TINY
+        self.start = Minimum(weights, self._smoothed(weights, point), np.inf)
+        if kinks := Kinks.of(trial, weights, self.curvature.units.max()):
+            self.start = Minimum(kinks.project(weights), trial(kinks.project(weights), noise), np.inf)
+        curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
+        self.optimiser = QuasiNewton(self, kinks or trial, curved, None if curved else self.curvature.overrated)
+        self.hop = kinks.hop if kinks else None
+
+    def newton(self, gradient: Array) -> Array:
+        return self._steps * self._preconditioner.solve(gradient)
+
+    def norm(self, change: Array) -> float:
+        """The root mean square of the change in the control, along the paths."""
+        return math.sqrt(abs(np.vdot(change * self.mass, self.metric.apply(change))))
+
+    def size(self, weights: Array) -> float:
+        return max(self.norm(weights), self.least_size)
+
+    def energy(self, weights: Array) -> float:
+        """Twice what the cost would rise by if the control were wrong by its own size."""
+        return abs(float(np.vdot(weights / self._steps, self.metric.apply(weights))))
+
+    def _smoothed(self, weights: Array, point: Point) -> Point:
+        pull = self.metric.roughness(weights)
+        if pull is None:
+            return point
+        pull = pull / self._steps
+        return point._replace(value=point.value + float(np.vdot(weights, pull)) / 2, gradient=point.gradient + pull)
+
+    def _run(self, weights: Array, noise: Noise) -> Point:
+        self._budget.spend(_WORK_A_WEIGHT * weights.size)
+        point = self._smoothed(weights, self.trial(weights, noise))
+        self._budget.charge(self.trial.paths.work_done - self._charged)  # with all measuring since the last call
+        self._charged = self.trial.paths.work_done
+        return point
+
+    def revalued(self, weights: Array) -> Minimum:
+        """After the multipliers have changed, and with them how much the replicates disagree."""
+        point = self._run(weights, self.noise)
+        self._scatter = max(self._scatter, float(np.std(self.trial.objective.replicate_values(point))))
+        return Minimum(weights, point, np.inf)
+
+    def around(self, anchor: Minimum, noise: Noise | None = None) -> Function:
+        """The objective, for a search from the anchor.
+
+        A wild control can win on the luck of one path of a fixed sample. Such a gain shows in one replicate only.
+        """
+
+        def function(weights: Array) -> Point:
+            point = self._run(weights, noise or self.noise)
+            if not self.trial.paths.source.has_baseline or len(point.sums.cost) == 1:
+                return point
+            allowed = _SCATTER_GROWTH * self._scatter + abs(point.value - anchor.point.value) / 2
+            allowed += _SCATTER_FLOOR * self.energy(anchor.weights)
+            lucky = not np.std(self.trial.objective.replicate_values(point)) <= allowed
+            return point._replace(value=np.inf) if lucky else point
+
+        return function
