@@ -7,6 +7,8 @@ import sympy as sp
 import symsoc
 from benchmarks import cases
 from symsoc import Adaptive, Affine, Ansatz, Mean, Neural, OpenLoop, Surface
+from symsoc.graph.adjoint import gradient
+from symsoc.graph.evaluation import Evaluator
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.adaptive.trials import Trials
 from symsoc.solvers.starting import first_weights
@@ -99,3 +101,9 @@ def test_the_default_scheme_has_weak_order_2_with_noises_that_do_not_commute():
         errors.append(trial(weights, Noise(1, 1 << 23, 8), backward=False).value - exact)
     assert np.log2(errors[1] / errors[2]) == pytest.approx(2, abs=0.3)
     assert np.log2(errors[0] / errors[1]) == pytest.approx(2, abs=0.5)
+
+
+def test_a_slope_in_a_parameter():
+    system = problem(running_cost=sp.exp(-g * t) * u, parameters={g: 1})._system
+    (slope,) = Evaluator(gradient(system.running_cost, system.parameters))(t=[2.0], parameter=[0.5], u=[3.0])
+    assert slope == pytest.approx(-6 / np.e)

@@ -9,6 +9,9 @@ from scipy.optimize import minimize
 
 import symsoc
 from benchmarks import cases, judge
+from symsoc.graph import nodes
+from symsoc.graph.adjoint import gradient, pull_back
+from symsoc.graph.evaluation import Evaluator
 from tests.support import problem, t, x
 
 p, q, r = controls = sp.symbols("p q r")
@@ -117,3 +120,24 @@ def test_a_feedback_stays_on_the_simplex_far_beyond_its_paths():
     values = solution.control(0.5, np.array([-1e6, -3, 0, 2, 1e6]))
     assert values.min() >= 0 and np.abs(values.sum(axis=1) - 1).max() < 1e-12
     assert solution.cost < symsoc.solve(stated).cost
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_the_adjoint_agrees_with_differences(name):
+    instance, rng = on(SETS[name])._instance, np.random.default_rng(0)
+    projected, data = instance.projection
+    point, seed = nodes.variables("point", 3), nodes.variables("seed", 3)
+    adjoint = Evaluator(pull_back(zip(projected, seed, strict=True), point).inputs)
+    points, seeds, times = rng.normal(size=(40, 3)), rng.normal(size=(40, 3)), np.full(40, 0.5)
+    ends = [instance.project(times, points + step * seeds) for step in (1e-5, -1e-5)]
+    found = adjoint.table(40, t=[times], point=points.T, seed=seeds.T, set=data)
+    np.testing.assert_allclose(found, (ends[0] - ends[1]) / 2e-5, atol=1e-6)
+
+
+def test_the_adjoint_on_a_ball_is_exact_and_has_no_derivative():
+    projected, _ = on({"constraints": [p**2 + q**2 + r**2 <= 1]})._instance.projection
+    point, at = nodes.variables("point", 3), np.array([3.0, -4.0, 12.0])
+    slopes = gradient(projected[0], point)
+    np.testing.assert_allclose(Evaluator(slopes)(point=at), (np.eye(3)[0] - 3 * at / 169) / 13, rtol=1e-13)
+    with pytest.raises(symsoc.ProblemError, match="no second one"):
+        gradient(slopes[0], point)

@@ -60,7 +60,9 @@ class Driven:
         if not controller.law.feedback:
             return plain_values(controller.controls)
         projection, data = self.instance.projection
-        if controller.projection == projection and np.array_equal(controller.set_data, data):
+        if [n.rank for n in controller.projection] == [n.rank for n in projection] and np.array_equal(
+            controller.set_data, data
+        ):
             return controller.law  # the kernel that found it serves again
         return Law(tuple(controller.projected(controller.law.raw)), controller.law.width, controller.law.data)
 

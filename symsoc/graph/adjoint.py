@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from symsoc.errors import ProblemError
 from symsoc.graph.nodes import ONE, ZERO, Level, Node, apply, combine, gated, make, power, sign, walk, where
 
 # The derivative of each function of one argument, from the argument x and the value y.
@@ -50,7 +51,8 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], weight
     for value, seed in seeds:
         terms[value].append((1.0, seed))
     sources = set(inputs)
-    order = walk(list(terms), lambda node: node in sources or node.level <= Level.TIME)
+    fixed = Level.CONSTANT if any(node.level == Level.TIME for node in inputs) else Level.TIME
+    order = walk(list(terms), lambda node: node in sources or node.level <= fixed)
     active = set(sources)
     for node in order:
         if (weights and _reads_weights(node)) or any(a in active for a in node.args):
@@ -68,7 +70,11 @@ def pull_back(seeds: Iterable[tuple[Node, Node]], inputs: Sequence[Node], weight
             adjoints, effects = node.data.pull_back(node, seeded)
             result.effects += effects
             for argument, adjoint in zip(node.args, adjoints, strict=True):
-                terms[argument].append((1.0, adjoint))
+                if adjoint is None and argument in active:
+                    raise ProblemError(
+                        "A control set's projection has no derivative in its coefficients, and no second one."
+                    )
+                terms[argument].append((1.0, adjoint or ZERO))
         elif node.op != "output" and (adjoint := combine(terms[node])) is not ZERO:
             if weights and _reads_weights(node):
                 result.reads.append((node, adjoint))
@@ -115,6 +121,8 @@ def _contribution(node: Node, i: int, adjoint: Node, masked: bool) -> tuple[floa
 def _slope(node: Node, i: int) -> Node:
     if node.op in ("mul", "gated"):
         return node.args[1 - i]
+    if node.op == "special":
+        raise ProblemError(f"{node.data} is tabulated, and has no derivative here.")
     if node.op == "recip":
         return -node * node
     if node.data == "pow":

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.nodes import ZERO, Node
@@ -106,6 +107,9 @@ class NetworkAdjoint:
     def outputs(self) -> int:
         return self.network.sizes[0]
 
+    def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+        raise ProblemError("A network has no second derivative here.")
+
 
 @dataclass(frozen=True, repr=False)
 class Projection:
@@ -146,7 +150,10 @@ class Projection:
         return state[: self.outputs].reshape(self.outputs, *shape)
 
     def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-        # A projection's Jacobian is symmetric, so pulling back is one difference along the seeds.
+        """A file holds the sweep, but not the set that the exact rule of `system.projection.Nearest` needs.
+
+        The Jacobian is symmetric, so this takes one difference along the seeds.
+        """
         point, given = called.args[: self.outputs], called.args[self.outputs :]
         here = g.call(self, called.args)
         size = g.total(g.apply("fabs", v) for v in (*point, *here)) + 1e-100

@@ -6,12 +6,15 @@ sweep ends with Newton's step on all their multipliers, which is exact once the 
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from symsoc.graph import nodes as g
-from symsoc.graph.nodes import ZERO, Level, Node, where
+from symsoc.graph.adjoint import gradient
+from symsoc.graph.nodes import ZERO, Node, where
 from symsoc.graph.routines import Projection
 
 _SETTLED = 4e-15
@@ -33,6 +36,11 @@ class Quadric:
     @property
     def members(self) -> list[int]:
         return sorted({i for monomial in self.terms for i in monomial})
+
+    @property
+    def duals(self) -> int:
+        """How many values the sweep keeps for it: its multiplier, then an ellipsoid's correction."""
+        return 1 + len(self.members) * self.curved
 
     def monomials(self, u: Sequence[Node] | dict[int, Node]) -> list[Node]:
         return [functools.reduce(g.multiply, (u[i] for i in m), c) for m, c in self.terms.items()]
@@ -63,16 +71,19 @@ class ControlSet:
         return value if self.high[i].data == math.inf else g.at_most(value, self.high[i])
 
     @functools.cached_property
-    def _routine(self) -> tuple[Projection, list[Node]]:
-        sweep = self._sweep()
-        given = [node for node in g.walk(sweep, lambda n: n.level <= Level.TIME) if node.level == Level.TIME]
-        closed = g.substitute(sweep, dict(zip(given, g.variables("given", len(given)), strict=True)))
-        return Projection(len(self.low), tuple(closed)), given
+    def _routine(self) -> tuple["Nearest", list[Node]]:
+        given = [node for node in dict.fromkeys(self.coefficients) if node.op != "const"]
+        closed = self.substituted(dict(zip(given, g.variables("given", len(given)), strict=True)))
+        return Nearest(len(self.low), tuple(closed.sweep()), closed), given
 
-    def _sweep(self) -> list[Node]:
+    def substituted(self, new: dict[Node, Node]) -> "ControlSet":
+        quadrics = [Quadric({m: new.get(c, c) for m, c in q.terms.items()}, q.equality) for q in self.quadrics]
+        return ControlSet(*([new.get(c, c) for c in side] for side in (self.low, self.high)), quadrics)
+
+    def sweep(self, polishes: bool = True) -> list[Node]:
         """One visit to each constraint. z is the point less all corrections but the box's, so that u = clip(z)."""
         m = len(self.low)
-        sizes = [1 + (len(quadric.members) if quadric.curved else 0) for quadric in self.quadrics]
+        sizes = [quadric.duals for quadric in self.quadrics]
         state = iter(g.variables("loop", 2 * m + sum(sizes) + 2))
         u, z = [next(state) for _ in range(m)], [next(state) for _ in range(m)]
         duals = [[next(state) for _ in range(size)] for size in sizes]
@@ -98,7 +109,7 @@ class ControlSet:
         # A point that is settled by the first sweep was inside already.
         settled = where(_SETTLED * _size([*z, *pushes]), _size(moves), where(sweeps, _SWEEPS_A_PASS, 0, 1), 1)
         u = [self._clip(i, value) for i, value in enumerate(z)]
-        final = where(4 * _size(u), _size([*z, *pushes]), where(0, sweeps, polishing, 1), 1)
+        final = where(4 * _size(u), _size([*z, *pushes]), where(0, sweeps, polishing, 1), 1) if polishes else g.ONE
         counters = [(1 - settled) * (sweeps + 1), g.at_least(polishing, settled), 1 - settled * final]
         return [*u, *z, *(value for dual in duals for value in dual), *counters]
 
@@ -170,6 +181,70 @@ class ControlSet:
             multiplier = where(0, multiplier, multiplier, 0)
         new = [y - w for y, w in zip(point, nearest(multiplier), strict=True)]
         return [multiplier, *new], [b - a for a, b in zip(push, new, strict=True)], new
+
+
+@dataclass(frozen=True, repr=False)
+class Nearest(Projection):
+    """A projection that knows its set, in the inputs `given`, and so has an exact adjoint."""
+
+    control_set: ControlSet = field(compare=False)
+
+    def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Any], list[Node]]:
+        """By the optimality conditions, it is the w that minimises w'Mw / 2 - seeds'w along the faces that bind.
+
+        M is the identity plus each ellipsoid's Hessian times its multiplier.
+        """
+        m, given, sweep = self.outputs, called.args[self.outputs :], self.control_set.sweep(polishes=False)
+        own = self.control_set.substituted(dict(zip(g.variables("given", len(given)), given, strict=True)))
+        found = iter(g.call(_Inner(len(sweep), tuple(sweep)), [*called.args[:m], *[ZERO] * (len(sweep) - m), *given]))
+        u, z = ([next(found) for _ in range(m)] for _ in range(2))
+        free = [where(0, g.apply("fabs", a - b), 0, 1) for a, b in zip(u, z, strict=True)]
+        bends: dict[tuple[int, int], Node] = {}
+        normals = []
+        for quadric in own.quadrics:
+            multiplier, *_ = [next(found) for _ in range(quadric.duals)]
+            for i, j in itertools.product(quadric.members * quadric.curved, repeat=2):
+                bends[i, j] = bends.get((i, j), ZERO) + multiplier * quadric.hessian(i, j) * (free[i] * free[j])
+            normal = list(map(g.multiply, free, gradient(g.total(quadric.monomials(u)), u)))
+            length = g.dot(normal, normal)
+            scale = where(0, length if quadric.equality else length * multiplier, g.power(length, -0.5), 0)
+            normals.append([scale * entry for entry in normal])
+        return [*_along_faces(list(map(g.multiply, free, seeds)), bends, normals), *[None] * len(given)], []
+
+
+class _Inner(Projection):
+    """An iteration within an adjoint."""
+
+    def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Any], list[Node]]:
+        return [None] * len(called.args), []
+
+
+def _along_faces(vector: list[Node], bends: dict[tuple[int, int], Node], normals: list[list[Node]]) -> list[Node]:
+    """By conjugate gradients on the faces' multipliers, which faces that repeat each other do not trouble."""
+    m = len(vector)
+
+    def solved(right: list[Node]) -> list[Node]:
+        rows = [[bends.get((i, j), ZERO) + float(i == j) for j in range(m)] for i in range(m * bool(bends))]
+        return _solve_definite(rows, right) if bends else right
+
+    start, (*state, before, count, _) = solved(vector), g.variables("loop", 2 * m + 3)
+    w, direction = state[:m], state[m:]
+    residuals = [g.dot(normal, w) for normal in normals]
+    square = g.dot(residuals, residuals)
+    busy = where(_SETTLED**2 * len(normals) * g.dot(start, start), square, where(count, 4 * m, 1, 0), 0)
+    kept = where(0, count, square / before, 0)
+    direction = [g.dot(residuals, a) + kept * d for *a, d in zip(*normals, direction, strict=True)]
+    step = solved(direction)
+    length = where(0, busy, square / g.dot(direction, step), 0)
+    sweep = [*(a - g.gated(length, b) for a, b in zip(w, step, strict=True)), *direction, square, count + 1, busy]
+
+    inner = set(g.variables("loop", len(sweep)))
+    for node in g.walk(sweep):
+        if not inner.isdisjoint(node.args):
+            inner.add(node)
+    given = [n for n in g.walk(sweep, lambda n: n not in inner) if n not in inner and n.op != "const"]
+    closed = g.substitute(sweep, dict(zip(given, g.variables("given", len(given)), strict=True)))
+    return g.call(_Inner(m, tuple(closed)), [*start, *given])
 
 
 def _size(values: Sequence[Node]) -> Node:
