@@ -9,6 +9,7 @@ import numpy as np
 
 from symsoc import limits
 from symsoc.arrays import Array
+from symsoc.estimates.extrapolation import remainder
 from symsoc.estimates.running import Driven
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Lagrangian
@@ -86,10 +87,7 @@ def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, st
 
 def _limit(levels: list[Array], order: int) -> tuple[float, float, float]:
     """The value at step size zero, a bound on what bias is left, and a bound on the sampling error."""
-    first, second = (float(np.mean(b - a)) for a, b in itertools.pairwise(levels))
     limit = levels[2] + (levels[2] - levels[1]) / (2**order - 1)
-    # The correction is kept whole as the bound, and more if the differences shrink slower than the order says.
-    ratio = min(max(first / second, 1.3), 2**order) if second else 2**order
-    bias = max(abs(second) / (ratio - 1), abs(first) / (2**order * (2**order - 1)))
+    bias = remainder([float(np.mean(b - a)) for a, b in itertools.pairwise(levels)], order)  # the whole correction
     sampling = STUDENT_95 * float(limit.std(ddof=1)) / math.sqrt(len(limit)) if len(limit) > 1 else 0.0
     return float(limit.mean()), bias, 1.3 * sampling  # the margin pays for stopping on a lucky estimate

@@ -10,6 +10,7 @@ import numpy as np
 
 from symsoc import limits
 from symsoc.arrays import TINY
+from symsoc.estimates.extrapolation import remainder
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import Fits, Fitter
 from symsoc.solvers.adaptive.trials import Rung
@@ -68,19 +69,16 @@ class Steps(Axis):
         fits = [self.fits[replace(rung, level=lowest + i)] for i in range(self.compared)]
         fit, gaps = self.fits[rung], list(itertools.starmap(self._gap, itertools.pairwise(fits)))
         kinked = not feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
-        fastest = 2.0 ** min(fit.trial.paths.source.order, self._KINKED_ORDER if kinked else 2)
-        if len(gaps) == 2:  # the rate of convergence is measured: at a kink or a switch it is below the scheme's order
-            ratio = min(max(gaps[0] / gaps[1], 1.35), fastest) if gaps[1] else fastest
-            beyond = 1.25 * max(gaps[1], gaps[0] / fastest) / (ratio - 1)
-        else:
-            ratio, lower = 0.7 * fastest + 0.3, self.fits.known(replace(rung, level=lowest - 1))
-            if lower and gaps[0] > 2 * fit.sampling_error:  # a boundary layer slows the first halvings
-                ratio = min(ratio, max(0.8 * self._gap(lower, fits[0]) / gaps[0], 1.7))
-            beyond = gaps[0] / (ratio - 1)
+        order, lower = (
+            min(fit.trial.paths.source.order, self._KINKED_ORDER if kinked else 2),
+            replace(rung, level=lowest - 1),
+        )
+        known = feedback and gaps[0] > 2 * fit.sampling_error and self.fits.known(lower)  # shows a slow first halving
+        beyond = remainder([self._gap(known, fits[0]), *gaps] if known else gaps, order)
         bound = max(beyond + sum(gaps) * fixed, self._switching_error(fit))
         if not (fixed or feedback):
             # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.
-            loss = max(2 * self.fits.losses.get(rung.level, 0) / fastest**2, 0)
+            loss = max(2 * self.fits.losses.get(rung.level, 0) / 2 ** (2 * order), 0)
             at_half_size = fit.energy / 2 / 2**2
             bound = max(bound, math.sqrt(self.fitter.tolerance * loss / max(abs(fit.point.cost), at_half_size, TINY)))
         return Error(bound, min(max(beyond / (gaps[-1] or 1), 1), self._MOST_NOISE))
