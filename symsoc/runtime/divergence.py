@@ -1,4 +1,6 @@
-"""Saying where a run stopped being finite."""
+"""The one test of divergence, and saying where it began."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,6 +8,14 @@ from symsoc.arrays import Array
 from symsoc.errors import SolveError
 from symsoc.runtime.noise import Noise
 from symsoc.runtime.paths import Paths
+
+_OVERFLOW = 1e100  # no true quantity is this large, and its square is still finite
+_BLOW_UP = 100  # times its usual size
+
+
+def diverged(values: Any, usual: Any = np.inf, axis: Any = None) -> Any:
+    """Whether any value is NaN, has overflowed, or is far past the size that is `usual` for it, if that is known."""
+    return ~np.all(np.abs(values) < min(_BLOW_UP * usual or np.inf, _OVERFLOW), axis=axis)
 
 
 def divergence(paths: Paths, rows: Array, noise: Noise, what: str, advice: str) -> SolveError:
@@ -25,7 +35,7 @@ def _first_fault(paths: Paths, rows: Array, noise: Noise) -> str:
     if noise.supplied is None:
         few = min(noise.paths, max(2**24 // (len(times) * len(model.states)), 1))
         states, _ = paths.trace(rows, Noise(noise.key, few, noise.replicates * (few == noise.paths), noise.iteration))
-        for n, i in np.argwhere(~(np.abs(states) < 1e150).all(axis=0))[:1]:
+        for n, i in np.argwhere(diverged(states, axis=0))[:1]:
             return f"the state {model.shown(model.states[i])} overflows, or is undefined, at t = {times[n]:g}"
     n, i = np.unravel_index(np.argmax(np.abs(rows)), rows.shape)
     if not paths.law.holds_controls:

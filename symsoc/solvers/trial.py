@@ -12,6 +12,7 @@ from symsoc.control.controller import Controller, locate
 from symsoc.control.formula import controller_for
 from symsoc.graph import nodes as g
 from symsoc.policies.policy import Family, Spread
+from symsoc.runtime.divergence import diverged
 from symsoc.runtime.lagrangian import Duals, Lagrangian, Point
 from symsoc.runtime.noise import Noise
 from symsoc.runtime.paths import Paths
@@ -87,7 +88,7 @@ class Trial:
 
     def spread(self, weights: Array, noise: Noise) -> Spread:
         states, adjoints = self.paths.trace(self.rows(weights), noise)
-        finite = np.all(np.abs(states) < 1e100, axis=(1, 2))
+        finite = ~diverged(states, axis=(1, 2))
         if not finite.any():
             return Spread(self.grid.times, states[:, :1].repeat(states.shape[1], axis=1))
         return Spread(

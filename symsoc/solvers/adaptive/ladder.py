@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from symsoc.arrays import TINY
 from symsoc.errors import TooLargeError
+from symsoc.runtime.divergence import diverged
 from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
 from symsoc.solvers.adaptive.breakdown import MOST_FAILURES, Breakdown, unbounded
 from symsoc.solvers.adaptive.budget import OutOfBudget
@@ -148,5 +149,5 @@ class Ladder:
 def _require_plausible(fit: Fit, first: Fit, idle_cost: float) -> None:
     """A cost far from the first rung's comes from a flaw in the steps or the sample."""
     scale = abs(idle_cost - first.point.cost) + abs(first.point.cost) + first.energy
-    if first.weights.any() and abs(fit.point.cost - first.point.cost) > 1e3 * scale > 0:
+    if first.weights.any() and diverged(fit.point.cost - first.point.cost, scale):
         raise unbounded(fit.trial, fit.weights)

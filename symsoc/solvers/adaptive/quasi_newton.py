@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.runtime.divergence import diverged
 from symsoc.runtime.lagrangian import Point
 
 _MEMORY = 40
@@ -75,7 +76,7 @@ class QuasiNewton:
     ) -> Minimum:  # fmt: skip
         """`hop` may move weights across kinks, between iterations."""
         x, point, _ = start
-        first_size, size, lowest, improved = 0.0, self.size(x), np.inf, 0
+        size, lowest, improved = self.size(x), np.inf, 0
         recent: list[float] = []
         slope, plain, free = self._residual(x, point.gradient)
         for iteration in range(most + 1):
@@ -103,8 +104,7 @@ class QuasiNewton:
             self._learn(step, slope - earlier)
             size = self.size(x)
             recent.append(self.norm(step) / size)
-            first_size = first_size or size
-            if size > 1e24 * first_size or point.value < -1e150:
+            if diverged([size, point.value]):
                 raise Unbounded(x)
             if report:
                 report(x, point, recent[-1])
@@ -178,7 +178,7 @@ class QuasiNewton:
                 if best and np.array_equal(candidate, best[0]):
                     return best
                 best, lowest = (candidate, there), there.value
-                if still > _STILL_STEEP * promised or shortened or lowest < -1e150:
+                if still > _STILL_STEEP * promised or shortened or diverged(lowest):
                     return best
                 length *= _LONGER
             elif best:

@@ -8,7 +8,7 @@ import numpy as np
 
 from symsoc.arrays import TINY, Array
 from symsoc.errors import SolveError
-from symsoc.runtime.divergence import divergence
+from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.noise import PILOT, TRAINING, Noise, stream
 from symsoc.solvers.adaptive.adam import Adam
 from symsoc.solvers.adaptive.budget import Budget
@@ -53,10 +53,10 @@ class Training:
         idle_cost, start_cost = (self._values(self.trial, w, self._sample()).mean() for w in (idle, self.weights))
         gain, scale, last_stage, violation = float(np.nan_to_num(idle_cost - start_cost)), 0.0, 0.0, math.inf
         # A few paths that blow up on long steps may stay finite. Their scatter would then hide any change in the cost.
-        ceiling = np.inf if self.trial.objective.constraints else 30 * (abs(start_cost) + abs(idle_cost)) or np.inf
+        usual = np.inf if self.trial.objective.constraints else abs(start_cost) + abs(idle_cost) or np.inf
 
         def sound(values: Array) -> bool:
-            return bool(np.isfinite(values).all() and not values.max() > ceiling + 30 * abs(gain))
+            return not diverged(np.maximum(values, 0), usual + abs(gain)) and not diverged(values)
 
         for stage in itertools.count():
             used, start = budget.used, self.weights
@@ -85,7 +85,9 @@ class Training:
             else:
                 gain += fall
             scale = scale or abs(gain) + abs(start_cost)
-            violation = self._require_solvable(stage, noise, violation, runaway=fall > gain / 2 > 1e6 * scale)
+            violation = self._require_solvable(
+                stage, noise, violation, runaway=fall > gain / 2 and diverged(gain, scale)
+            )
             why = f"its last stage changed the cost by {abs(fall):.1e}, of a gain of {abs(gain):.1e}"
             why += f", and the constraints are off by {violation:.1e} of their range" * (violation > self.tolerance)
             settled = stage > 1 and abs(fall) + doubt <= self.tolerance * abs(gain) and violation <= self.tolerance
@@ -162,7 +164,7 @@ class Training:
             self.iteration += 1
             sums = paths.sample(self.weights, Noise(key, batch, iteration=count))
             budget.charge(paths.work(Noise(key, batch)) + budget.CALL + _WORK_A_WEIGHT * self.weights.size)
-            if not (abs(sums.cost[0]) < 1e100 and np.all(np.abs(sums.gradient) < 1e100)):
+            if diverged(sums.cost) or diverged(sums.gradient):
                 failures += 1
                 if failures > _LOST_BATCHES + count / _BATCHES_A_LOSS:
                     return False

@@ -9,7 +9,7 @@ import numpy as np
 from symsoc.arrays import TINY, Array
 from symsoc.control.law import Law
 from symsoc.policies.policy import Spread
-from symsoc.runtime.divergence import divergence
+from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.lagrangian import Duals
 from symsoc.runtime.noise import TRAINING, Noise, sobol_table, stream
@@ -101,16 +101,14 @@ class Trials:
         def sizes(level: int) -> Array:
             trial = self.at(level, detail)
             point = trial(first_weights(self.request, trial), noise)
-            with np.errstate(all="ignore"):
-                return np.array([abs(point.value), np.abs(point.gradient).sum()]) + TINY
+            return np.array([abs(point.value), np.abs(point.gradient).max()]) + TINY
 
         coarse = sizes(0)
         for _ in range(_MOST_STABILISINGS):
             fine = coarse if self.request.steps else sizes(1)
-            with np.errstate(all="ignore"):
-                # A gradient that is zero but for rounding may differ by any factor, so the cost must differ too.
-                gap = np.abs(np.log10(fine / coarse))
-            if np.all(np.isfinite(gap)) and not (gap[0] > 2 or (gap[1] > 2 and coarse[0] < 2 * TINY)):
+            # A gradient that is zero but for rounding may differ by any factor, so it counts only if there is no cost.
+            pair = np.array([coarse, fine])[:, int(coarse[0] <= TINY)]
+            if np.isfinite([coarse, fine]).all() and not diverged(pair.max(), pair.min()):
                 break
             if not self.refine():
                 trial = self.at(0, detail)

@@ -8,7 +8,7 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.codegen.spec import SIGNALS
 from symsoc.errors import ProblemError, SolveError
-from symsoc.runtime.divergence import divergence
+from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.solver import Request
@@ -102,13 +102,11 @@ class Descent:
 
     def require_settled(self) -> None:
         """A run can blow up without reaching infinity in the iterations that it was given."""
-        changes = self._history[: self.done // self._every, 1]
-        if (
-            len(changes) > 2
-            and changes[-1] > 1e10 * changes[: 1 + len(changes) // 10].max() > 0
-            and changes[-1] > changes[-2]
-        ):
-            raise self.failure()
+        entries = np.abs(self._history[: self.done // self._every])  # of the cost, and of the squared change
+        if len(entries) > 2 and entries[-1, 1] > entries[-2, 1]:
+            early = entries[: 1 + len(entries) // 10].max(axis=0)
+            if diverged(entries[-1, 0], early[0]) and diverged(np.sqrt(entries[-1, 1]), np.sqrt(early[1])):
+                raise self.failure()
 
     def outcome(self, **more: Any) -> Outcome:
         trial, entries = self.trial, self.done // self._every

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symsoc.arrays import Array
-from symsoc.runtime.divergence import divergence
+from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import CHOICES, Noise, stream
 from symsoc.solvers.curvature import measure_curvature
@@ -52,7 +52,7 @@ def settle_open_loop(
             if there.value <= ceiling and there.is_finite:
                 break
             rate /= 4
-        if not (abs(there.value) < 1e100 and np.abs(moved).max() < 1e20 * max(units.max(), 1e-280) and there.is_finite):
+        if diverged(moved) or diverged(there.value) or not there.is_finite:
             what = f"The iteration diverged at iteration {iteration + 1}, so the cost may be unbounded below"
             raise divergence(trial.paths, moved, noise, what, _ADVICE)
         step, change = moved - u, there.gradient - point.gradient
@@ -92,7 +92,7 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
                 if not undefined.any():
                     break
                 step, rates = np.where(undefined, step / 4, step), np.where(undefined, rates / 4, rates)
-            if undefined.any() or not np.abs(later).max() < 1e100:
+            if diverged(later):
                 raise divergence(paths, u, noise, f"The iteration diverged at t = {grid.times[n]:g}", _ADVICE)
             product = (step * (later - slope)).sum(axis=1, keepdims=True)
             length = (step * step / rates).sum(axis=1, keepdims=True)

@@ -12,6 +12,7 @@ from symsoc.control.law import affine_map, plain_values
 from symsoc.equations.linear_quadratic import Entries, LinearQuadratic
 from symsoc.errors import NoOptimumError
 from symsoc.model.features import LINEAR_QUADRATIC, require_support
+from symsoc.runtime.divergence import diverged
 from symsoc.system.instance import Instance
 from symsoc.system.quantiles import PIECES
 from symsoc.system.time_grid import TimeGrid, resolving_steps
@@ -113,7 +114,7 @@ class Exact:
             while solver.status == "running":
                 solver.step()
                 hessian = operator(solver.t, solver.y)[0, z:, z:]
-                if solver.status == "failed" or solver.t == times[-1] or not np.all(np.abs(solver.y) < 1e150):
+                if solver.status == "failed" or solver.t == times[-1] or diverged(solver.y):
                     self._require_definite(
                         solver.t, np.nan_to_num(hessian, nan=1.0) - 1e-3 * first * np.eye(len(hessian))
                     )
