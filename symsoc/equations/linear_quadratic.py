@@ -40,17 +40,20 @@ class LinearQuadratic:
         return [i for i in range(self.states + 1, self.size) if i not in used]
 
 
-def recognise(model: Model) -> LinearQuadratic | str:
-    """The coefficients; or else a sentence that names what is not linear-quadratic."""
-    d = len(model.states)
-    index = {x: i for i, x in enumerate(model.states)} | {u: d + 1 + i for i, u in enumerate(model.controls)}
+def recognise(model: Model, rewrite: bool = True) -> LinearQuadratic | str:
+    """The coefficients; or else a sentence that names what is not linear-quadratic. Means count as further controls.
+
+    Without `rewrite`, only the form as typed is read, which is quick.
+    """
+    d, variables = len(model.states), [*model.controls, *(mean.symbol for mean in model.means)]
+    index = {x: i for i, x in enumerate(model.states)} | {u: d + 1 + i for i, u in enumerate(variables)}
 
     reading = ""
 
     def terms(expr: sp.Expr, argument: str, degree: int) -> Terms:
         nonlocal reading
         reading = f"`{argument}` holds {{}}, which is not {'linear' if degree == 1 else 'quadratic'}"
-        return polynomial_terms(expr, index, degree)
+        return polynomial_terms(expr, index, degree, rewrite)
 
     def rows(expressions: list[sp.Expr], argument: str) -> Entries:
         found = {(i, (*m, d)[0]): (m, c) for i, e in enumerate(expressions) for m, c in terms(e, argument, 1).items()}
@@ -66,6 +69,7 @@ def recognise(model: Model) -> LinearQuadratic | str:
     try:
         drift, noise = rows(list(model.drift), "drift"), rows(list(model.diffusion.values()), "diffusion")
         costs = form(model.running_cost, "running_cost"), form(model.terminal_cost, "terminal_cost")
+        rows([*(mean.inner for mean in model.means), *(c.excess for c in model.constraints)], "constraints")
     except NotPolynomial as failure:
         return f"{reading.format(brief(model.shown(failure.term)))} in the states and controls."
     return LinearQuadratic(d, len(model.controls), drift, noise, list(model.diffusion), *costs)

@@ -16,24 +16,25 @@ class NotPolynomial(Exception):
         self.term = term
 
 
-def polynomial_terms(expr: sp.Expr, index: Mapping[sp.Symbol, int], degree: int) -> Terms:
+def polynomial_terms(expr: sp.Expr, index: Mapping[sp.Symbol, int], degree: int, rewrite: bool = True) -> Terms:
     """The coefficients of `expr` in the variables of `index`. Expands only if the form as typed does not show them."""
     try:
         return _terms(expr, index, degree)
     except NotPolynomial as failure:
-        if sp.count_ops(failure.term) > 200 or len(expr.free_symbols) > 30:
+        if not rewrite or sp.count_ops(failure.term) > 200 or len(expr.free_symbols) > 30:
             raise
-        for rewrite in (sp.expand, sp.cancel, sp.trigsimp):
+        for form in (sp.expand, sp.cancel, sp.trigsimp):
             try:
-                return _terms(sp.expand(rewrite(expr)), index, degree)
+                return _terms(sp.expand(form(expr)), index, degree)
             except (NotPolynomial, sp.PolynomialError):
                 continue
         raise
 
 
 def _terms(expr: sp.Expr, index: Mapping[sp.Symbol, int], degree: int) -> Terms:
-    if expr in index:
-        return {(index[expr],): sp.S.One}
+    number, core = expr.as_coeff_Mul()
+    if core in index:
+        return {(index[core],): number}
     if expr.is_Number or index.keys().isdisjoint(expr.free_symbols):
         return {(): expr} if not expr.is_zero else {}
     if expr.is_Add:

@@ -78,14 +78,8 @@ class System(Remembering):
 
     @cached_property
     def is_linear_quadratic(self) -> bool:
-        """By its form alone. Such a problem has no local minimum but the global one, if any."""
-        degrees: dict[Node, float] = {}
-        for node in g.walk([*self.formulas, *self.excesses], lambda n: n.level <= Level.TIME):
-            parts = [degrees[a] for a in node.args] if node.level > Level.TIME else []
-            rules = {"input": 1, "sum": max(parts, default=0), "mul": sum(parts)}
-            degrees[node] = 0 if node.level <= Level.TIME else rules.get(node.op, math.inf)
-        linear = [*self.drift, *self.diffusion.values(), *self.inners, *self.excesses]
-        return all(degrees[f] <= 1 for f in linear) and all(degrees[f] <= 2 for f in self.formulas)
+        """As typed. Such a problem has no local minimum but the global one, if any."""
+        return not isinstance(recognise(self.model, rewrite=False), str)
 
     @cached_property
     def control_scales_noise(self) -> bool:
