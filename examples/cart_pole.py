@@ -1,7 +1,5 @@
 """Swinging up a cart-pole that hangs at rest: open-loop without noise, then by a network in gusts."""
 
-import warnings
-
 import matplotlib.pyplot as plt
 import pictures
 import sympy as sp
@@ -38,9 +36,7 @@ print(f"Height at the end: {-sp.cos(plan.simulate(1).states[0, -1, 1]):.2f} pole
 
 gusty = calm.replace(diffusion=[[0], [0], [0], [0.5]])
 print(f"That plan in gusts: {symsoc.evaluate(gusty, plan)}")
-# Hanging still is a plateau of the cost, on which a looser tolerance would stop. The summary says what is left.
-warnings.simplefilter("ignore", symsoc.ConvergenceWarning)
-solution = symsoc.solve(gusty, symsoc.Adaptive(tolerance=1e-2), policy=symsoc.Neural())
+solution = symsoc.solve(gusty, symsoc.Adaptive(tolerance=2e-2), policy=symsoc.Neural(), guess=plan)
 print(solution)
 upright = sp.lambdify(angle, sp.cos(angle) < -0.9)(solution.simulate(2000).states[:, -1, 1])
 print(f"Upright at the end: {upright.mean():.1%} of paths")

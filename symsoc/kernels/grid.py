@@ -26,7 +26,5 @@ def grid_spec(system: System, law: Law) -> KernelSpec:
     blocks = grid_blocks(builder)
     spec = on_path_loop(system, "grid/grid.pyx", "the grid scheme (3.21) and (3.24)", struct, blocks, LANES, True)
     spec.sizes |= {"FIELD_WIDTH": field_width(system), "CELLS": len(blocks["locate"].stores)}
-    on_step = spec.settings["on_step"]
-    spec.settings["on_step"] = lambda n: on_step(n) | {"field": f"job.field + {n} * job.field_stride"}
     spec.settings["on_surface"], spec.projection = law.feedback, builder.projection()
     return spec

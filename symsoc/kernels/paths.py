@@ -59,7 +59,7 @@ def _on_step(n: str) -> dict[str, str]:
         "gradient": f"gradient + {n} * stride",
         "means": f"job.means + {n} * 2 * MEANS",
         "measures": f"gradient + job.weights_size + {n} * 2 * MEANS",
-        "field": f"job.baseline + {n} * job.baseline_stride",
+        **{name: f"job.{name} + {n} * job.{name}_stride" for name in ("baseline", "field")},
     }
 
 

@@ -3,7 +3,7 @@
 For any function Ŷ of the present state, Σ Ŷ·σΔW has mean zero, so subtracting it from each path's cost changes no
 expectation. If Ŷ is close to the adjoint Y, it cancels most of the noise in the cost and in its gradient. That
 matters most with the control in the diffusion, where the gradient's noise would otherwise grow as the steps shrink.
-Here Ŷ is a polynomial in the states, with coefficients for each step in the array `field`.
+Here Ŷ is a polynomial in the states, with coefficients for each step in the array `baseline`.
 """
 
 import numpy as np
@@ -43,12 +43,12 @@ def martingale(system: System, noise: list[Node]) -> Node:
     """Ŷ·σΔW for one step."""
     terms, each = [], (width(system) - 1) // system.states
     for i, used in enumerate(_regressors(system.states)):
-        *coefficients, centre, density = (g.gather("field", i * each + n) for n in range(each))
+        *coefficients, centre, density = (g.gather("baseline", i * each + n) for n in range(each))
         z = g.at_most(g.at_least((system.x[i] - centre) * density, -_REACH), _REACH)
         features = [g.ONE, *(system.x[j] for j in used), *(g.power(z, 2 + n) for n in range(_bends(system.states)))]
         terms.append(g.dot(coefficients, features) * noise[i])
     # A symmetric limit keeps the mean at zero, and keeps an optimiser from gaining by it on a path that runs far out.
-    limit = g.gather("field", width(system) - 1)
+    limit = g.gather("baseline", width(system) - 1)
     return g.at_most(g.at_least(g.total(terms), -limit), limit)
 
 

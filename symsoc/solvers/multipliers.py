@@ -11,6 +11,9 @@ from symsoc.runtime.paths import Sums
 from symsoc.solvers.trial import Trial
 
 _STIFFNESS = 5  # times the natural penalty: each update then leaves a sixth of the violation
+# Under stochastic descent the prices lag. They stay stable if the means move by less than 2 / (1 + stiffness) of the
+# way to each new measurement, and the multipliers more slowly still.
+_PACE, _ASCENT = 0.2, 0.03
 _PROBES = (1.0, 1e9, 1e18)  # multipliers, tried until the constraint's gradient stands out of the cost's rounding
 _ROUNDING, _PROPORTIONAL = 1e-9, 1e-3
 
@@ -49,23 +52,23 @@ class Multipliers:
     def set_penalties(self, which: Array, penalties: Array) -> None:
         self._objective.penalties[which] = penalties[which]
 
-    def set_natural_penalties(self, stiffness: float = _STIFFNESS) -> None:
+    def set_natural_penalties(self) -> None:
         """Where none is set yet. A constraint that does not respond gets none."""
         natural = np.divide(1, self.compliance, out=np.zeros_like(self.compliance), where=self.compliance > TINY)
-        self.set_penalties(self._objective.penalties == 0, stiffness * natural)
+        self.set_penalties(self._objective.penalties == 0, _STIFFNESS * natural)
 
-    def restart(self, stiffness: float = _STIFFNESS) -> None:
+    def restart(self) -> None:
         self._objective.multipliers[:] = 0
-        self.set_natural_penalties(stiffness)
+        self.set_natural_penalties()
 
     def update(self, excess: Array) -> None:
         """After a full descent."""
         self._objective.multipliers[:] = self._objective.updated(excess)
 
-    def follow(self, sums: Sums, pace: float, ascent: float) -> None:
+    def follow(self, sums: Sums) -> None:
         """During a stochastic descent, from an earlier batch: a batch's own means would bias its gradient."""
         objective = self._objective
-        objective.multipliers += ascent * (objective.updated(objective.track(sums, pace)) - objective.multipliers)
+        objective.multipliers += _ASCENT * (objective.updated(objective.track(sums, _PACE)) - objective.multipliers)
 
     def worst_violation(self, weights: Array, noise: Noise) -> tuple[float, object]:
         """Relative to the constraint's range, and that constraint."""

@@ -140,7 +140,7 @@ class Training:
         steps = curvature.steps(trial)
         self.multipliers = Multipliers(trial, weights, noise, lambda slope: steps * slope * offsets)
         if objective.constraints:
-            self.multipliers.restart(stiffness=3)
+            self.multipliers.restart()
             trial(weights, noise, backward=False)
         singles = [
             trial.paths.sample(weights, Noise(noise.key, 1, iteration=i)).gradient[0, 0] for i in range(_SINGLE_PATHS)
@@ -170,7 +170,7 @@ class Training:
                     return False
                 continue
             if objective.count:
-                self.multipliers.follow(sums, pace=0.5, ascent=0.05)
+                self.multipliers.follow(sums)
             self.weights = self.weights - adam.step(sums.gradient[0, 0], progress)
             costs.append(sums.cost[0])
             if len(costs) == _NOTE_EVERY:

@@ -169,7 +169,7 @@ class _Tuning:
         return dataclasses.replace(outcome, converged=False, shortfall=why) if violation > 0.1 else outcome
 
     def start_means(self, weights: Array) -> None:
-        self.multipliers.restart(stiffness=0.5)
+        self.multipliers.restart()
         self.trial(weights, self.noise, backward=False)
 
     def follow_means(self, weights: Array, number: int, effort: int) -> None:
@@ -177,4 +177,4 @@ class _Tuning:
         paths = self.trial.paths
         count = max(effort // 4, 1024) if self.noise.paths > 1 else 1
         sums = paths.sample(weights, Noise(self.noise.key, count, iteration=number), backward=False)
-        self.multipliers.follow(sums, pace=1.0, ascent=0.3)
+        self.multipliers.follow(sums)
