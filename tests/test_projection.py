@@ -66,18 +66,19 @@ def nearest_by_scipy(limits, time, point):
             smooth.append(
                 relation.xreplace({kink: sign * kink.args[0] for kink, sign in zip(kinks, signs, strict=True)})
             )
-    rooms = [slack({"constraints": [relation]}, time) for relation in smooth]
-    conditions = [
-        {"type": "eq" if relation.is_Equality else "ineq", "fun": lambda w, room=room: room(w)[0]}
-        for relation, room in zip(smooth, rooms, strict=True)
-    ]
+
+    def condition(relation):
+        room, hair = slack({"constraints": [relation]}, time), 1e-10  # SLSQP stalls where faces repeat each other
+        kind = "eq" if relation.is_Equality else "ineq"
+        return {"type": kind, "fun": lambda w: room(w)[0] + hair * (kind == "ineq")}
+
     bounds = [limits.get("bounds", {}).get(control, (None, None)) for control in controls]
     return minimize(
         lambda w: np.sum((w - point) ** 2) / (1 + point @ point) ** 0.5,
         [0.3, -0.1, 0.2],
         jac=lambda w: 2 * (w - point) / (1 + point @ point) ** 0.5,
         bounds=bounds,
-        constraints=conditions,
+        constraints=list(map(condition, smooth)),
         method="SLSQP",
         tol=1e-13,
     ).x

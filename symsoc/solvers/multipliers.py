@@ -10,10 +10,10 @@ from symsoc.runtime.noise import Noise
 from symsoc.runtime.paths import Sums
 from symsoc.solvers.trial import Trial
 
-_STIFFNESS = 5  # times the natural penalty: each update then leaves a sixth of the violation
+_STIFFNESS = 3  # times the natural penalty: each update then leaves a quarter of the violation
 # Under stochastic descent the prices lag. They stay stable if the means move by less than 2 / (1 + stiffness) of the
 # way to each new measurement, and the multipliers more slowly still.
-_PACE, _ASCENT = 0.2, 0.03
+_PACE, _ASCENT = 0.4, 0.05
 _PROBES = (1.0, 1e9, 1e18)  # multipliers, tried until the constraint's gradient stands out of the cost's rounding
 _ROUNDING, _PROPORTIONAL = 1e-9, 1e-3
 

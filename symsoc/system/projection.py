@@ -78,7 +78,7 @@ class ControlSet:
 
     def substituted(self, new: dict[Node, Node]) -> "ControlSet":
         quadrics = [Quadric({m: new.get(c, c) for m, c in q.terms.items()}, q.equality) for q in self.quadrics]
-        return ControlSet(*([new.get(c, c) for c in side] for side in (self.low, self.high)), quadrics)
+        return ControlSet([new.get(c, c) for c in self.low], [new.get(c, c) for c in self.high], quadrics)
 
     def sweep(self, polishes: bool = True) -> list[Node]:
         """One visit to each constraint. z is the point less all corrections but the box's, so that u = clip(z)."""
