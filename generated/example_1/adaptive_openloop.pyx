@@ -89,9 +89,10 @@ cdef public struct Job:
     long long shares  # each has its own sums, so that no bit depends on the thread count
     long long first_share
     long long last_share
-    double* sums  # for each share: the cost, the gradient, the measured means
+    double* sums  # for each share: the cost, the gradient, the measured means; last, the paths past a wall
     long long sums_size
     double* states  # takes each path, unless NULL
+    long long unrecorded  # paths are recorded on steps that are halved this many times less
     long long backward  # whether to run the adjoint
     long long replicates  # independent Sobol samples; 0 for pseudo-random numbers
     unsigned int* sobol  # for each dimension: the first points, then direction numbers
@@ -100,6 +101,9 @@ cdef public struct Job:
     int* bridge_rows  # pairs of rows that the Brownian bridge rotates
     double* bridge_angles  # their cosines and sines
     long long bridge_size
+    double* strata  # the tail probabilities between which the first normal lies, in turn; or NULL
+    long long strata_count
+    double* mirror_normal  # of the reflection that turns the first normal towards the costly tail
 
 
 cdef inline double lane_sum(const double* row, Py_ssize_t active) noexcept nogil:
@@ -222,11 +226,35 @@ cdef void draw_sobol(Job* job, double* out, word replicate, word block, Py_ssize
         else:
             for lane in range(PAIRS // 2):
                 (<word*>(bits + row * PAIRS))[lane] = mixed(key, block * PAIRS + lane)
+    if job.strata:
+        stratify(bits, job.strata + replicate % job.strata_count)
     to_quantiles(half, <int*>bits, count * PAIRS)
     for i in range(job.bridge_size):
         rotate(half + job.bridge_rows[2 * i] * PAIRS, half + job.bridge_rows[2 * i + 1] * PAIRS, job.bridge_angles + 2 * i)
+    if job.strata:
+        reflect(half, job.mirror_normal, count)
     for row in range(count):
         mirror(out + row * LANES, half + row * PAIRS)
+
+
+cdef inline void stratify(unsigned int* bits, const double* edges) noexcept nogil:
+    """Squeezes the first row's fractions between two tail probabilities."""
+    cdef Py_ssize_t lane
+    for lane in range(PAIRS):
+        bits[lane] = <unsigned int>(edges[0] * 2147483648.0 + (edges[1] - edges[0]) * (bits[lane] >> 1))
+
+
+cdef void reflect(rows normals, const double* normal, Py_ssize_t count) noexcept nogil:
+    """In the plane with this unit normal."""
+    cdef double along[PAIRS]
+    cdef Py_ssize_t row, lane
+    memset(along, 0, sizeof(along))
+    for row in range(count):
+        for lane in range(PAIRS):
+            along[lane] += 2.0 * normal[row] * normals[row * PAIRS + lane]
+    for row in range(count):
+        for lane in range(PAIRS):
+            normals[row * PAIRS + lane] -= normal[row] * along[lane]
 
 
 cdef inline void rotate(rows whole, rows detail, const double* angle) noexcept nogil:
@@ -371,11 +399,20 @@ cdef void record(double* out, const double* values, Py_ssize_t count, Py_ssize_t
             out[lane * stride + i] = values[i * LANES + lane]
 
 
+cdef inline void record_step(
+    Job* job, double* out, const double* values, Py_ssize_t count, bint at_end, Py_ssize_t path, Py_ssize_t n, Py_ssize_t active,
+) noexcept nogil:
+    """Into an array of (paths, recorded steps, count), which may have one more step `at_end`; unless it is NULL."""
+    cdef Py_ssize_t size = ((job.steps >> job.unrecorded) + at_end) * count
+    if out and n >> job.unrecorded << job.unrecorded == n:
+        record(out + path * size + (n >> job.unrecorded) * count, values, count, size, active)
+
+
 cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
     """Copies a block's states from the tape."""
-    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
+    cdef Py_ssize_t n
     for n in range(job.steps + 1):
-        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
+        record_step(job, job.states, worker.tape + n * TAPE_ROWS * LANES, STATES, 1, path, n, active)
 
 
 cdef inline void run_block(Job* job, Worker* worker, long long iteration, long long block, double* sums) noexcept nogil:

@@ -88,9 +88,10 @@ cdef public struct Job:
     long long shares  # each has its own sums, so that no bit depends on the thread count
     long long first_share
     long long last_share
-    double* sums  # for each share: the cost, the gradient, the measured means
+    double* sums  # for each share: the cost, the gradient, the measured means; last, the paths past a wall
     long long sums_size
     double* states  # takes each path, unless NULL
+    long long unrecorded  # paths are recorded on steps that are halved this many times less
     long long backward  # whether to run the adjoint
     long long last_iteration
     double rate
@@ -296,11 +297,20 @@ cdef void record(double* out, const double* values, Py_ssize_t count, Py_ssize_t
             out[lane * stride + i] = values[i * LANES + lane]
 
 
+cdef inline void record_step(
+    Job* job, double* out, const double* values, Py_ssize_t count, bint at_end, Py_ssize_t path, Py_ssize_t n, Py_ssize_t active,
+) noexcept nogil:
+    """Into an array of (paths, recorded steps, count), which may have one more step `at_end`; unless it is NULL."""
+    cdef Py_ssize_t size = ((job.steps >> job.unrecorded) + at_end) * count
+    if out and n >> job.unrecorded << job.unrecorded == n:
+        record(out + path * size + (n >> job.unrecorded) * count, values, count, size, active)
+
+
 cdef void record_states(Job* job, Worker* worker, Py_ssize_t path, Py_ssize_t active) noexcept nogil:
     """Copies a block's states from the tape."""
-    cdef Py_ssize_t n, size = (job.steps + 1) * STATES
+    cdef Py_ssize_t n
     for n in range(job.steps + 1):
-        record(job.states + path * size + n * STATES, worker.tape + n * TAPE_ROWS * LANES, STATES, size, active)
+        record_step(job, job.states, worker.tape + n * TAPE_ROWS * LANES, STATES, 1, path, n, active)
 
 
 cdef inline void run_block(

@@ -158,6 +158,8 @@ def _legend(system: System, columns: list[Node]) -> list[str]:
         kind, _, when = node.data[0].partition("_")
         if kind != "parameter":
             return node.data[0]
+        if node.data[1] >= len(model.values):
+            return f"setting{node.data[1] - len(model.values)}"
         return quoted(list(model.values)[node.data[1]]) + (f"@{when}" if when else "")
 
     lines = [f"x{i}: the state {quoted(x)}" for i, x in enumerate(model.states[: _LEGEND_LINES // 4])]

@@ -16,7 +16,7 @@ from symsoc.runtime.kernel import path_kernel
 from symsoc.runtime.paths import Paths, Resources
 from symsoc.schemes.path import Purpose
 from symsoc.schemes.second_order import SECOND_ORDER
-from symsoc.system import switches
+from symsoc.system.breaks import switching_times
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
@@ -49,7 +49,7 @@ class Driven:
     @cached_property
     def breaks(self) -> Array:
         instance, controller = self.instance, self.controller
-        own = switches.switching_times(instance.values, controller.law.raw, instance.horizon, controller.law.data)
+        own = switching_times(instance.values, controller.law.raw, instance.horizon, controller.law.data)
         if self.hold is None:
             return np.concatenate([instance.breaks, controller.breaks, own])
         return np.concatenate([instance.breaks, np.arange(0, instance.horizon, self.hold)])

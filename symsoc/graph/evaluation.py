@@ -44,7 +44,7 @@ class Evaluator:
             args = [slots[a] for a in node.args]
             if node.op == "gather":
                 args = [add(("index", args[0]), _PLAIN["index"], args)]
-            add(node, _operation(node), [0, *args] if node.op in ("input", "gather", "search", "call") else args)
+            add(node, operation(node), [0, *args] if node.op in ("input", "gather", "search", "call") else args)
         self._results = [slots[node] for node in outputs]
         last_use = {slot: i for i, (_, args) in enumerate(self._steps) for slot in args}
         self._expired: list[list[int]] = [[] for _ in self._steps]
@@ -71,7 +71,7 @@ class Evaluator:
         return table
 
 
-def _operation(node: Node) -> Callable[..., Any]:
+def operation(node: Node) -> Callable[..., Any]:
     data = node.data
     if node.op == "const":
         return lambda: data

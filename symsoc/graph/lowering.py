@@ -166,8 +166,16 @@ def _choose(condition: Node, then: Node, otherwise: Node) -> Node:
 
 
 def _larger(a: Node, b: Node) -> Node:
-    return g.where(a, b, b, a)
+    return _fair(g.where(a, b, b, a), g.where(b, a, a, b))
 
 
 def _smaller(a: Node, b: Node) -> Node:
-    return g.where(b, a, b, a)
+    return _fair(g.where(b, a, b, a), g.where(a, b, a, b))
+
+
+def _fair(first: Node, second: Node) -> Node:
+    """Two forms that differ only in which side wins a tie. Their mean has the mean of both slopes there.
+
+    With either alone, Max(u, 0) + Min(u, 0) would have no slope at zero, where solvers start.
+    """
+    return first if first.level <= Level.TIME else (first + second) / 2

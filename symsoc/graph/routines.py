@@ -13,6 +13,7 @@ from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.nodes import ZERO, Node
 
+_NUDGE = 1e-7
 _POINTS_AT_ONCE = 2048  # so that a layer's activations stay in the cache
 
 
@@ -150,16 +151,13 @@ class Projection:
         return state[: self.outputs].reshape(self.outputs, *shape)
 
     def pull_back(self, called: Node, seeds: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-        """A file holds the sweep, but not the set that the exact rule of `system.projection.Nearest` needs.
-
-        The Jacobian is symmetric, so this takes one difference along the seeds.
-        """
-        point, given = called.args[: self.outputs], called.args[self.outputs :]
-        here = g.call(self, called.args)
-        size = g.total(g.apply("fabs", v) for v in (*point, *here)) + 1e-100
-        step = 1e-7 * size / (g.total(g.apply("fabs", s) for s in seeds) + 1e-200)
-        there = g.call(self, [*(v + step * s for v, s in zip(point, seeds, strict=True)), *given])
-        return [*((b - a) / step for a, b in zip(here, there, strict=True)), *(ZERO for _ in given)], []
+        """By differences: a file holds the sweep, but not the set that `system.projection.Nearest` needs."""
+        here, adjoints = g.call(self, called.args), []
+        for i, value in enumerate(called.args[: self.outputs]):
+            step = _NUDGE * (g.apply("fabs", value) + g.apply("fabs", here[i])) + _NUDGE**2
+            there = g.call(self, [*called.args[:i], value + step, *called.args[i + 1 :]])
+            adjoints.append(g.dot(seeds, [b - a for a, b in zip(here, there, strict=True)]) / step)
+        return [*adjoints, *[ZERO] * self.given], []
 
 
 def array_read(node: Node) -> str | None:

@@ -18,9 +18,10 @@ PATHS = (
     Field("long long", "shares", "each has its own sums, so that no bit depends on the thread count"),
     Field("long long", "first_share"),
     Field("long long", "last_share"),
-    Field("double*", "sums", "for each share: the cost, the gradient, the measured means"),
+    Field("double*", "sums", "for each share: the cost, the gradient, the measured means; last, the paths past a wall"),
     Field("long long", "sums_size"),
     Field("double*", "states", "takes each path, unless NULL"),
+    Field("long long", "unrecorded", "paths are recorded on steps that are halved this many times less"),
 )
 BACKWARD = (Field("long long", "backward", "whether to run the adjoint"),)
 MEANS = (Field("double*", "means", "a row a step: the value of each Mean, then its price"),)
@@ -35,6 +36,9 @@ SOBOL = (
     Field("int*", "bridge_rows", "pairs of rows that the Brownian bridge rotates"),
     Field("double*", "bridge_angles", "their cosines and sines"),
     Field("long long", "bridge_size"),
+    Field("double*", "strata", "the tail probabilities between which the first normal lies, in turn; or NULL"),
+    Field("long long", "strata_count"),
+    Field("double*", "mirror_normal", "of the reflection that turns the first normal towards the costly tail"),
 )
 DESCENT = (
     Field("long long", "last_iteration"),

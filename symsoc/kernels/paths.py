@@ -13,18 +13,21 @@ from symsoc.schemes.scheme import Scheme
 from symsoc.system.system import System
 
 _FROM_MESH = Field("long long", "from_mesh", "whether `paths` paths start at each mesh point and time")
+_DITHER = Field("double*", "dither", "the size of the noise that is added to each control")
 _COST_EVERY = Field("long long", "cost_every", "a power of two: only one iteration in so many is priced")
 
 
 def path_spec(system: System, scheme: Scheme, law: Law, single: bool, descends: bool, purpose: Purpose) -> KernelSpec:
-    lanes, builder = 1 if single else _lanes(system, law), PathBuilder(system, law, purpose)
-    has_baseline = purpose == "gradient" and not descends and baseline.is_worthwhile(system, law)
+    searches = purpose == "gradient" and not descends
+    dithers = searches and law.feedback and not single and bool(g.inputs_of(system.kinks, "u"))
+    lanes, builder = 1 if single else _lanes(system, law), PathBuilder(system, law, purpose, dithers)
+    has_baseline = searches and baseline.is_worthwhile(system, law)
     blocks, order = builder.build(scheme, single, has_baseline)
     own: tuple[Field, ...]
     if purpose != "gradient":
         template, own = "sampling", fields.RECORDS
     elif not descends:
-        template, own = "sampling", fields.SOBOL * (not single) + fields.BASELINE * has_baseline
+        template, own = "sampling", fields.SOBOL * (not single) + fields.BASELINE * has_baseline + (_DITHER,) * dithers
     elif single and law.plain:
         template, own = "single_sample", (*fields.DESCENT, _COST_EVERY)
     elif law.holds_controls and law.feedback:
@@ -53,6 +56,8 @@ def _on_step(n: str) -> dict[str, str]:
     """Where the path loop finds each array's row for a step."""
     return {
         "noise": f"noise + {n} * NORMALS * LANES",
+        "dither": "job.dither",
+        "trespassers": "sums + job.sums_size - 1",
         "tape": "tape + CARRIED * LANES",
         "table": f"table + {n} * COLUMNS",
         "weights": f"weights + {n} * stride",

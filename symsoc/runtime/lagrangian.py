@@ -40,6 +40,10 @@ class Point(NamedTuple):
     excess: Array  # (steps + 1, constraints), and 0 where a constraint does not apply
 
     @property
+    def outside(self) -> float:
+        return self.sums.outside
+
+    @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
 

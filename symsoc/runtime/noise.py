@@ -1,7 +1,7 @@
 """The noise seam: which normals a run uses. The kernel draws them; this prepares what it needs."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,20 @@ SOBOL_DIMENSIONS = 128  # the finest details of a path are pseudo-random, where 
 _LEAST_BITS = 12
 
 # Streams of one seed. A cost is never measured on the paths that found the control.
-TRAINING, PILOT, EVALUATION, SIMULATION, CHOICES = range(5)
+TRAINING, PILOT, EVALUATION, SIMULATION, CHOICES, CHALLENGE = range(6)
+
+# The two-sided tail probabilities that part the strata: about 5.7, 5, 4.3, 3.5, 2.8, 2 and 1 deviations out.
+STRATA = np.array([0, 1e-8, 6e-7, 2e-5, 4e-4, 5e-3, 0.05, 0.3, 1])
+MOST_LANES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """A direction of the noise in which rare outcomes matter. As many paths go to each of its strata as to its bulk."""
+
+    draws: Array  # its part in each random variable
+    times: Array
+    rates: Array  # (times, Brownian motions): its part in their increments, per unit of time
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +40,13 @@ class Noise:
     iteration: int = 0
     supplied: Array | None = None  # (iterations, paths, rows of normals), in place of the kernel's own
     from_mesh: bool = False  # that many paths start at each mesh point and time, rather than at the initial state
+    tail: Tail | None = None  # for replicates
+    dither: Array | None = None  # the size of the noise that a kernel which can adds to each control
+
+    def towards(self, tail: Tail | None) -> "Noise":
+        """With enough paths to fill its strata."""
+        least = self.replicates * (len(STRATA) - 1) * MOST_LANES if tail else 1
+        return replace(self, paths=max(self.paths, least), tail=tail)
 
 
 @functools.lru_cache(maxsize=64)
@@ -47,7 +67,24 @@ def sobol_fields(noise: Noise, source: KernelSource, grid: TimeGrid, brownian: i
         "bridge_rows": rows,
         "bridge_angles": angles,
         "bridge_size": len(rows),
+        "strata": STRATA if noise.tail else None,
+        "strata_count": len(STRATA) - 1,
+        "mirror_normal": _mirror_normal(noise.tail, source, grid) if noise.tail else None,
     }
+
+
+def _mirror_normal(tail: Tail, source: KernelSource, grid: TimeGrid) -> Array:
+    """Of the reflection that exchanges the tail with what the first Sobol dimension moves: a draw, or else W(T)."""
+    first, wanted = np.zeros((2, source.draws + grid.steps * source.normals))
+    roots, wanted[: source.draws] = np.sqrt(grid.lengths), tail.draws
+    for j, rates in enumerate(tail.rates.T[: source.normals]):
+        wanted[source.draws + j :: source.normals] = np.interp(grid.midpoints, tail.times, rates) * roots
+    if source.draws:
+        first[0] = 1
+    else:
+        first[:: source.normals] = roots / np.linalg.norm(roots)
+    normal = first + np.copysign(1, first @ wanted) * wanted / (np.linalg.norm(wanted) or 1)  # either sign will do
+    return normal / np.linalg.norm(normal)
 
 
 def in_blocks(normals: Array, lanes: int) -> Array:

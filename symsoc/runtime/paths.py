@@ -16,7 +16,7 @@ from symsoc.errors import ProblemError
 from symsoc.model import reading
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.launch import Call, aligned
-from symsoc.runtime.noise import Noise, in_blocks, sobol_fields
+from symsoc.runtime.noise import STRATA, Noise, in_blocks, sobol_fields
 from symsoc.schemes import baseline
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
@@ -27,6 +27,7 @@ _WORTH_A_THREAD = 2e7
 _WORTH_A_WORKER = 1e8
 _BRIEF = 1e9
 _MOST_SHARES = 64
+_WHOLE = np.ones(1)  # the masses of one stratum
 _SMALL_TABLE = 4096  # numbers: such a table is kept for the next solve
 
 
@@ -53,6 +54,7 @@ class Sums(NamedTuple):
     cost: Array
     gradient: Array  # in the shape of the weights
     means: Array  # by step: each Mean's value, then the slope of the priced cost in each
+    outside: float = 0.0  # the share of all paths that have been beyond a wall
 
 
 class Paths:
@@ -113,11 +115,12 @@ class Paths:
 
     def _use_noise(self, noise: Noise, weights: int) -> None:
         call, source, supplied = self.call, self.source, noise.supplied
-        size = -(-(1 + weights + self.means.size) // 8) * 8
+        size = -(-(2 + weights + self.means.size) // 8) * 8
         blocks = noise.paths * self.grid.steps if noise.from_mesh else -(-noise.paths // source.lanes)
         affordable = min(blocks, _MOST_SHARES, self.work(noise) / max(_WORK_A_SHARE, 200 * size), max(4e6 / size, 2))
         self._noise, self._replicates = noise, noise.replicates * (supplied is None and source.lanes > 1)
-        shares = max(1 << max(int(affordable).bit_length() - 1, 0), self._replicates)
+        self._masses = np.diff(STRATA) if noise.tail and self._replicates and "strata" in call else _WHOLE
+        shares = max(1 << max(int(affordable).bit_length() - 1, 0), self._replicates * len(self._masses))
         call.set(seed=noise.key, paths=noise.paths, iteration=noise.iteration, sums_size=size, weights_size=weights)
         call.set(
             shares=shares, last_share=shares, supplied=None if supplied is None else in_blocks(supplied, source.lanes)
@@ -126,7 +129,9 @@ class Paths:
             call.set(from_mesh=noise.from_mesh)
         if "replicates" in call:
             sobol = sobol_fields(noise, source, self.grid, self.instance.system.noises) if self._replicates else {}
-            call.set(replicates=self._replicates, **sobol)
+            call.set(replicates=self._replicates * len(self._masses), **sobol)
+        if "dither" in call:
+            call.set(dither=np.zeros(self.instance.system.controls) if noise.dither is None else noise.dither)
 
     def prepare(self, weights: Array, noise: Noise, sets: int = 1, spare: int = 0, backward: bool = True) -> Array:
         """Points the job at the weights and the noise. Returns room for `sets` of sums, and for `spare` more shares."""
@@ -161,11 +166,13 @@ class Paths:
         groups = max(self._replicates, 1)
         if groups < len(sums):
             with np.errstate(all="ignore"):
-                sums = sums.reshape(groups, -1, sums.shape[1]).sum(axis=1)
+                sums = sums.reshape(groups, len(self._masses), -1, sums.shape[1]).sum(axis=2)
+                sums = sums[:, 0] if self._masses is _WHOLE else len(self._masses) * self._masses @ sums
         sums = sums * (groups / noise.paths)
         end = 1 + weights.size
         means = sums[:, end : end + self.means.size].reshape(groups, *self.means.shape)
-        return Sums(sums[:, 0], sums[:, 1:end].reshape(groups, *weights.shape), means)
+        outside = float(sums[:, -1].mean()) if self.instance.system.walls else 0.0
+        return Sums(sums[:, 0], sums[:, 1:end].reshape(groups, *weights.shape), means, outside)
 
     def project(self, weights: Array) -> Array:
         """P_N of weights that are controls, a row a step. Other weights are free."""

@@ -41,13 +41,20 @@ def grid_blocks(builder: PathBuilder) -> dict[str, Block]:
     shared = {cell: g.variable("cells", i * LANES, Level.SHARED) for i, cell in enumerate(cells)}
 
     y_last, z_last = terminal_values(system)
-    move = euler.step(system, lambda _: builder.u, [system.running_cost])
+    move = euler.step(system, lambda _: builder.u, [system.running_cost, system.outside(terminal=False)])
     # An open-loop gradient is averaged along paths. A surface's is read at its points; paths only give the cost.
     tallies = [] if law.feedback else [Tally("gradient", ZERO, i, slope) for i, slope in enumerate(slopes)]
     return {
         "start": builder.start(),
-        "forward": Block([*stores("moved", move.x), Store("cost", 0, move.averages[0] * DT, add=True)], tallies),
-        "finish": Block([Store("cost", 0, system.terminal_cost, add=True)]),
+        "forward": Block(
+            [
+                *stores("moved", move.x),
+                Store("cost", 0, move.averages[0] * DT, add=True),
+                *builder.trespass(move.averages[1]),
+            ],
+            tallies,
+        ),
+        "finish": Block([Store("cost", 0, system.terminal_cost, add=True)], builder.trespassers()),
         "edge": Block(stores("out", system.at([*y_last, *map(z_last, entries)], x, builder.u))),
         "locate": Block(stores("cells", cells)),
         "expect": Block(stores("out", sample, add=True)),

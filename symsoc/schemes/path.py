@@ -23,11 +23,16 @@ Purpose = Literal["gradient", "record", "hold"]
 
 
 class PathBuilder:
-    def __init__(self, system: System, law: Law, purpose: Purpose = "gradient") -> None:
+    def __init__(self, system: System, law: Law, purpose: Purpose = "gradient", dithers: bool = False) -> None:
+        """`dithers`: noise of a size in the array `dither` is added to the control, which rounds the kinks in it."""
         self.system, self.law, self.purpose = system, law, purpose
         self.raw = g.substitute(law.raw, {ROW: ZERO})  # the kernel points `weights` at the step's row
         self._project = list if law.plain else system.control_set.project  # plain weights are feasible already
-        self.u = self._project(self.raw)
+        sizes = g.variables("dither", system.controls, Level.SHARED) if dithers else [ZERO] * system.controls
+        shaken = [
+            u + size * normal(2 * system.noises + i) for i, (u, size) in enumerate(zip(self.raw, sizes, strict=True))
+        ]
+        self.u = self._project(shaken if dithers else self.raw)
         self.held = g.variables("x", len(system.x) + system.controls)[len(system.x) :] if purpose == "hold" else []
         self.x = [*system.x, *self.held]
         self.prices = [g.variable("means", len(system.means) + i, Level.SHARED) for i in range(len(system.means))]
@@ -37,7 +42,7 @@ class PathBuilder:
         system = self.system
         applied = self._sampled_control() if self.purpose != "gradient" else []
         during = self._means_at("during")
-        integrands = [system.running_cost, *(system.inners[i] for i in during)]
+        integrands = [system.running_cost, system.outside(terminal=False), *(system.inners[i] for i in during)]
         move = scheme.step(system, (lambda _: applied) if self.held else self._control, integrands)
         moved = [*move.x, *(applied if self.held else [])]
         if single:
@@ -46,22 +51,33 @@ class PathBuilder:
         cost = move.averages[0] * DT
         if has_baseline:
             cost = cost - baseline.martingale(system, move.noise)
-        measured = dict(zip(during, move.averages[1:], strict=True)) | self._measured_after(move)
+        measured = dict(zip(during, move.averages[2:], strict=True)) | self._measured_after(move)
         priced, tallies = self._priced(cost, measured)
         forward = Block(
             [*stores("moved", moved), Store("cost", 0, cost, add=True), *stores("control", applied)], tallies
         )
         final, tallies = self._priced(system.terminal_cost, {i: system.inners[i] for i in self._means_at("terminal")})
+        forward.stores += self.trespass(move.averages[1])
         terminal, earlier, adjoints = self._backward(scheme, moved, priced, final)
         if single:
             earlier = factor_out(earlier, g.variables("later", len(earlier)))
         blocks = {
             "start": self.start(),
             "forward": forward,
-            "finish": Block([Store("cost", 0, system.terminal_cost, add=True), *stores("y", terminal)], tallies),
+            "finish": Block(
+                [Store("cost", 0, system.terminal_cost, add=True), *stores("y", terminal)], tallies + self.trespassers()
+            ),
             "backward": Block(stores("y", earlier), gradient_tallies(adjoints), adjoints.effects),
         }
         return blocks, move.order
+
+    def trespass(self, outside: Node) -> list[Store]:
+        return [] if outside is ZERO else [Store("outside", 0, outside, add=True)]
+
+    def trespassers(self) -> list[Tally]:
+        """Counts the paths that have been beyond a wall."""
+        ever = g.variable("outside") + self.system.outside(terminal=True)
+        return [Tally("trespassers", ZERO, 0, g.where(0, ever, 1, 0))] if self.system.walls else []
 
     def start(self) -> Block:
         system = self.system

@@ -11,7 +11,7 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.graph import nodes as g
-from symsoc.graph.adjoint import gradient, pull_back
+from symsoc.graph.adjoint import pull_back
 from symsoc.runtime.lagrangian import Point
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.trial import Trial
@@ -63,7 +63,10 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
             if floor:
                 typical = max(typical, floor)
                 unit = (
-                    np.sqrt(2 * abs(point.value) / (typical * trial.mass.sum())) or slope.max() / typical or size or 1
+                    np.sqrt(2 * trial.paths.instance.magnitude(point.value) / (typical * trial.mass.sum()))
+                    or slope.max() / typical
+                    or size
+                    or 1
                 )
                 units[group] = min(unit, spans[group])
     responsive = values > 0
@@ -73,9 +76,11 @@ def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, 
         others = values * units[family.groups] ** 2 if family.stochastic else values
         values[~responsive] = others[responsive].mean() if responsive.any() else 1
     if family.law.holds_controls and trial.paths.instance.model.control_set:
-        # The projection is Euclidean, so controls that a constraint couples must share their step size.
-        shaped = values.reshape(len(values), -1, len(units))
-        shaped[:] = shaped.max(axis=2, keepdims=True)
+        # A projected step ends at the optimum only if it is scaled as the projection is.
+        shaped, squares = values.reshape(len(values), -1, len(units)), trial.paths.instance.control_scales**2
+        common = (shaped * squares).max(axis=2, keepdims=True) / squares
+        overrated *= (common / shaped).reshape(values.shape)
+        shaped[:] = common
     return Curvature(values, units, overrated if overrated.max() > 1 else None)
 
 
@@ -96,7 +101,7 @@ def _running_curvature(trial: Trial, weights: Array) -> tuple[Array, bool]:
     system, nothing = instance.system, (np.empty((len(weights), 0)), False)
     if system.control_scales_noise or not family.groups_are_controls:
         return nothing
-    bends, whole = system.remember("bends", lambda: _bends(system))
+    bends, whole = system.running_bends, system.remember("bends", lambda: _cost_bends_alone(system))
     if not family.law.plain and g.inputs_of(bends, "u"):
         return nothing
     u = weights.T if family.law.plain else None
@@ -104,12 +109,10 @@ def _running_curvature(trial: Trial, weights: Array) -> tuple[Array, bool]:
     return np.where(table < np.inf, table, 0), whole
 
 
-def _bends(system: System) -> tuple[list[g.Node], bool]:
-    """The diagonal of f_uu, and whether that is all of H_uu."""
-    slopes = gradient(system.running_cost, system.u)
-    bends = [gradient(slope, [u])[0] for slope, u in zip(slopes, system.u, strict=True)]
+def _cost_bends_alone(system: System) -> bool:
+    """Whether f_uu is all of H_uu."""
     pushes = pull_back(zip(system.drift, g.variables("y", len(system.x)), strict=True), system.u).inputs
-    return bends, not (g.inputs_of(pushes, "u") or g.inputs_of(bends, "x") or system.means)
+    return not (g.inputs_of(pushes, "u") or g.inputs_of(system.running_bends, "x") or system.means)
 
 
 def _spans(trial: Trial, groups: int) -> Array:

@@ -33,7 +33,7 @@ def check_parameters(values: Values, horizon: float, times: Array) -> None:
                 f"The Series for {model.shown(symbol)} covers [{series.times[0]:g}, {series.end:g}], but the problem "
                 f"runs on [0, {horizon:g}]. Extend the data, shift its times, or shorten `horizon`."
             )
-    for symbol, value in zip(values.given, values.at(times), strict=True):
+    for symbol, value in zip(values.given, values.at(times), strict=False):
         own = model.names.backward[symbol]
         if symbol not in model.random_parameters and (name := _broken_assumption(own, value, value)):
             raise ProblemError(

@@ -12,7 +12,7 @@ from symsoc.graph import nodes as g
 from symsoc.graph.nodes import Node
 from symsoc.model.features import Feature
 from symsoc.model.model import Value
-from symsoc.system import checks, switches
+from symsoc.system import breaks, checks, settings, switches
 from symsoc.system.memory import Remembering
 from symsoc.system.quantiles import PIECES, quantile_table
 from symsoc.system.system import TIME, System
@@ -40,6 +40,39 @@ class Instance(Remembering):
         self.probe_times = times[(times >= 0) & (times <= self.horizon)]
         checks.check_parameters(self.values, self.horizon, self.probe_times)
         checks.check_control_set(self.values, self.probe_times)
+        if self.values.settings:
+            middle = self.horizon / 2
+            at = self.typical_start, self.project(np.array([middle]), np.zeros((1, system.controls)))[0], middle
+            scales = settings.control_scales(self.values, *at) if self.model.control_set else []
+            self.values = Values(system, given, settings.wall_sides(self.values, *at) + scales)
+            self.__dict__.pop("projection", None)  # it holds the scales
+
+    @cached_property
+    def natural(self) -> "Instance":
+        """The same, but the nearest point of its control set does not depend on the controls' units."""
+        if not self.model.control_set or self.system.control_set.scales[0] is not g.ONE:
+            return self
+        return Instance(self.system.natural, self.values.given)
+
+    @property
+    def control_scales(self) -> Array:
+        """By which distances to the control set are measured."""
+        return self.values.table(self.system.control_set.scales, np.zeros(1))[0]
+
+    def magnitude(self, cost: float) -> float:
+        """The size of a cost, which a constant that the user added to it cannot raise."""
+        return min(abs(cost), abs(cost - self._fixed_cost))
+
+    @cached_property
+    def _fixed_cost(self) -> float:
+        running, terminal = map(_fixed_part, (self.system.running_cost, self.system.terminal_cost))
+        if running is terminal is g.ZERO:
+            return 0.0
+        edges = np.union1d(self.probe_times, self.breaks.clip(0, self.horizon))
+        nodes, weights = np.polynomial.legendre.leggauss(3)
+        times = np.append((edges[1:] + edges[:-1])[:, None] + np.outer(np.diff(edges), nodes), 2 * self.horizon) / 2
+        table = np.nan_to_num(self.values.table([running, terminal], times))
+        return float(np.outer(np.diff(edges) / 2, weights).ravel() @ table[:-1, 0] + table[-1, 1])
 
     def _number(self, node: Node) -> float:
         """The value of a node, or NaN if it varies with time."""
@@ -52,7 +85,7 @@ class Instance(Remembering):
     def quantiles(self) -> Array:
         if not self.model.draws:
             return np.zeros(1)
-        numbers = {s: sp.Float(v) for s, v in zip(self.values.given, self.values.at(0.0), strict=True)}
+        numbers = {s: sp.Float(v) for s, v in zip(self.values.given, self.values.at(0.0), strict=False)}
         tables = [
             quantile_table(d.distribution.xreplace(numbers), self.model.shown(d.symbol)) for d in self.model.draws
         ]
@@ -60,9 +93,10 @@ class Instance(Remembering):
 
     @cached_property
     def breaks(self) -> Array:
-        """The times at which a coefficient may leap, and so the optimal control too."""
+        """The times at which a coefficient may leap, and so the optimal control too; or races through a pulse."""
         edges = [series.times for series in self.values.series.values() if series.kind == "step"]
-        return np.concatenate([*edges, switches.switching_times(self.values, self.system.timed, self.horizon)])
+        leaps = np.concatenate([*edges, breaks.switching_times(self.values, self.system.timed, self.horizon)])
+        return np.append(leaps, breaks.pulse_edges(self.values, self.system.timed, self.horizon, leaps))
 
     @cached_property
     def projection(self) -> tuple[tuple[Node, ...], Array]:
@@ -129,3 +163,14 @@ class Instance(Remembering):
         if feature is Feature.NONLINEARITY:
             return found if isinstance(found := self.system.linear_quadratic, str) else None
         return self.model.evidence(feature)
+
+
+def _fixed_part(cost: Node) -> Node:
+    """The terms that hold no state and no control."""
+    if cost.level <= g.Level.TIME:
+        return cost
+    if cost.op == "sum":
+        return g.combine([(cost.data[0], g.ONE), *zip(cost.data[1], map(_fixed_part, cost.args), strict=True)])
+    if cost.op == "mul" and cost.args[0].level <= g.Level.TIME:
+        return cost.args[0] * _fixed_part(cost.args[1])
+    return _fixed_part(cost.args[3]) if cost.op == "where" and cost.args[0] is cost.args[3] else g.ZERO

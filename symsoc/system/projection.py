@@ -54,6 +54,7 @@ class ControlSet:
     low: list[Node]
     high: list[Node]
     quadrics: list[Quadric]
+    scales: list[Node]  # distances are measured in these units, which a box does not feel
 
     @property
     def coefficients(self) -> list[Node]:
@@ -72,13 +73,29 @@ class ControlSet:
 
     @functools.cached_property
     def _routine(self) -> tuple["Nearest", list[Node]]:
-        given = [node for node in dict.fromkeys(self.coefficients) if node.op != "const"]
+        given = [node for node in dict.fromkeys([*self.coefficients, *self.scales]) if node.op != "const"]
         closed = self.substituted(dict(zip(given, g.variables("given", len(given)), strict=True)))
-        return Nearest(len(self.low), tuple(closed.sweep()), closed), given
+        pairs = zip(g.variables("loop", len(self.low)), closed.scales, strict=True)
+        sweep = g.substitute(closed.in_scales.sweep(), {u: u / scale for u, scale in pairs})
+        sweep[: len(self.low)] = map(g.multiply, sweep, closed.scales)
+        return Nearest(len(self.low), tuple(sweep), closed), given
 
     def substituted(self, new: dict[Node, Node]) -> "ControlSet":
         quadrics = [Quadric({m: new.get(c, c) for m, c in q.terms.items()}, q.equality) for q in self.quadrics]
-        return ControlSet([new.get(c, c) for c in self.low], [new.get(c, c) for c in self.high], quadrics)
+        low, high, scales = ([new.get(c, c) for c in part] for part in (self.low, self.high, self.scales))
+        return ControlSet(low, high, quadrics, scales)
+
+    @property
+    def in_scales(self) -> "ControlSet":
+        """The set of the controls divided by their scales."""
+        quadrics = [
+            Quadric(dict(zip(q.terms, q.monomials(self.scales), strict=True)), q.equality) for q in self.quadrics
+        ]
+        low, high = (
+            [c if c.data in (math.inf, -math.inf) else c / s for c, s in zip(side, self.scales, strict=True)]
+            for side in (self.low, self.high)
+        )
+        return ControlSet(low, high, quadrics, [g.ONE] * len(low))
 
     def sweep(self, polishes: bool = True) -> list[Node]:
         """One visit to each constraint. z is the point less all corrections but the box's, so that u = clip(z)."""
@@ -194,9 +211,11 @@ class Nearest(Projection):
 
         M is the identity plus each ellipsoid's Hessian times its multiplier.
         """
-        m, given, sweep = self.outputs, called.args[self.outputs :], self.control_set.sweep(polishes=False)
-        own = self.control_set.substituted(dict(zip(g.variables("given", len(given)), given, strict=True)))
-        found = iter(g.call(_Inner(len(sweep), tuple(sweep)), [*called.args[:m], *[ZERO] * (len(sweep) - m), *given]))
+        m, given, names = self.outputs, called.args[self.outputs :], g.variables("given", self.given)
+        whole = self.control_set.substituted(dict(zip(names, given, strict=True)))
+        own, sweep = whole.in_scales, self.control_set.in_scales.sweep(polishes=False)
+        point = [value / scale for value, scale in zip(called.args, whole.scales, strict=False)]
+        found = iter(g.call(_Inner(len(sweep), tuple(sweep)), [*point, *[ZERO] * (len(sweep) - m), *given]))
         u, z = ([next(found) for _ in range(m)] for _ in range(2))
         free = [where(0, g.apply("fabs", a - b), 0, 1) for a, b in zip(u, z, strict=True)]
         bends: dict[tuple[int, int], Node] = {}
@@ -209,7 +228,9 @@ class Nearest(Projection):
             length = g.dot(normal, normal)
             scale = where(0, length if quadric.equality else length * multiplier, g.power(length, -0.5), 0)
             normals.append([scale * entry for entry in normal])
-        return [*_along_faces(list(map(g.multiply, free, seeds)), bends, normals), *[None] * len(given)], []
+        seeded = [seed * scale * mask for seed, scale, mask in zip(seeds, whole.scales, free, strict=True)]
+        adjoints = [w / scale for w, scale in zip(_along_faces(seeded, bends, normals), whole.scales, strict=True)]
+        return [*adjoints, *[None] * len(given)], []
 
 
 class _Inner(Projection):

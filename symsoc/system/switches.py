@@ -1,4 +1,4 @@
-"""Finding where a formula switches branch: discontinuities in a state, and breaks in time, on which steps fall."""
+"""Finding where a formula switches branch, and whether it leaps there as a state or control changes."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +7,6 @@ import sympy as sp
 
 from symsoc.arrays import Array
 from symsoc.graph import nodes as g
-from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.nodes import Level, Node
 from symsoc.model.reading import brief
 from symsoc.system.values import Values
@@ -15,7 +14,7 @@ from symsoc.system.values import Values
 _MAY_LEAP = (sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
 
 
-def _switches(roots: Sequence[Node], level: Level) -> list[Node]:
+def switches_in(roots: Sequence[Node], level: Level) -> list[Node]:
     """Values that change exactly where a branch does."""
     nodes = g.walk(roots)
     if level == Level.PATH:  # the larger or smaller of two values is continuous
@@ -34,25 +33,6 @@ def _bisect(branch: Callable[[Array], Array], low: Array, high: Array) -> tuple[
         same = np.all(branch(middle) == first, axis=1)
         low, high = np.where(same, middle, low), np.where(same, high, middle)
     return low, high
-
-
-def switching_times(values: Values, roots: Sequence[Node], horizon: float, law: Array | None = None) -> Array:
-    """The times at which the roots, functions of time and parameters, switch branch."""
-    baked, data = values.bake(roots, "set")
-    switches = _switches(baked, Level.TIME)
-    if not switches:
-        return np.empty(0)
-    evaluator = Evaluator(switches)
-
-    def branch(times: Array) -> Array:
-        return np.nan_to_num(evaluator.table(len(times), t=[times], set=data, law=law))
-
-    for points in (1 << 12, 1 << 16, 1 << 20):
-        times = np.linspace(0, horizon, points + 1)
-        changes = np.flatnonzero(np.any(np.diff(branch(times), axis=0), axis=1))
-        if len(changes) < points // 16:
-            break
-    return _bisect(branch, times[changes], times[changes + 1])[1]
 
 
 def find_discontinuity(values: Values, horizon: float) -> str | None:
@@ -78,12 +58,12 @@ def _suspects(values: Values) -> list[tuple[str, sp.Expr]]:
     formulas += [("running_cost", model.running_cost), ("terminal_cost", model.terminal_cost)]
     formulas += [("Mean", mean.inner) for mean in model.means]
     terms = [(name, sp.Add(*(a for a in sp.Add.make_args(e) if a.has(*_MAY_LEAP)))) for name, e in formulas]
-    return [(name, term) for name, term in terms if _switches([values.system.lower(term)], Level.PATH)]
+    return [(name, term) for name, term in terms if switches_in([values.system.lower(term)], Level.PATH)]
 
 
 def is_discontinuous(values: Values, node: Node, horizon: float, **arrays: Array) -> bool:
     """Whether the value leaps where random segments, of all lengths and near every threshold, cross a switch."""
-    switches = _switches([node], Level.PATH)
+    switches = switches_in([node], Level.PATH)
     leaves = [n for n in g.walk([node]) if n.op == "input" and n.level > Level.TIME]
     if not switches:
         return False

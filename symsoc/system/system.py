@@ -1,5 +1,7 @@
 """The model's formulas as graphs. Parameter values play no part, so one System serves every solve of a problem."""
 
+import copy
+import dataclasses
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,10 +10,12 @@ import sympy as sp
 
 from symsoc.equations.linear_quadratic import LinearQuadratic, recognise
 from symsoc.graph import nodes as g
+from symsoc.graph.adjoint import gradient
 from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.lowering import Lowering
 from symsoc.graph.nodes import Level, Node
 from symsoc.model.model import Model
+from symsoc.system.domains import find_edges
 from symsoc.system.memory import Remembering
 from symsoc.system.projection import ControlSet, Quadric
 
@@ -22,7 +26,7 @@ class System(Remembering):
     """Graphs in the inputs `t`, `parameter`, `x`, `u` and `means`.
 
     `x` holds the states, then each random draw that a parameter needs: those are states that never move, and that no
-    policy sees.
+    policy sees. After the model's parameters come the numbers of settings.py.
     """
 
     def __init__(self, model: Model) -> None:
@@ -55,11 +59,45 @@ class System(Remembering):
         self.running_cost, self.terminal_cost = lower.cost(model.running_cost), lower.cost(model.terminal_cost)
         self.inners = [lower(mean.inner) for mean in model.means]
         self.excesses = [lower(constraint.excess) for constraint in model.constraints]
+        self.walls, self.edges = find_edges(model, lower)
+        settings = len(self.walls) + self.controls * bool(model.control_set)
+        self.parameters = g.variables("parameter", len(model.values) + settings, Level.TIME)
+        self._sides = self.parameters[len(model.values) :][: len(self.walls)]
         self.control_set = ControlSet(
             low=[g.constant(-math.inf) if low is None else lower(low) for low, _ in model.bounds],
             high=[g.constant(math.inf) if high is None else lower(high) for _, high in model.bounds],
             quadrics=[Quadric({m: lower(c) for m, c in q.terms.items()}, q.equality) for q in model.control_set],
+            scales=[g.ONE] * self.controls,
         )
+
+    @cached_property
+    def natural(self) -> "System":
+        """The same, but it projects onto the control set by the scales of `settings.control_scales`."""
+        other = copy.copy(self)
+        Remembering.__init__(other)
+        other.control_set = dataclasses.replace(self.control_set, scales=self.parameters[-self.controls :])
+        return other
+
+    def outside(self, terminal: bool) -> Node:
+        """Positive beyond a wall of the terminal cost, or of the running cost."""
+        pairs = zip(self.walls, self._sides, strict=True)
+        return g.total(wall.crossed(side) for wall, side in pairs if wall.terminal == terminal)
+
+    @cached_property
+    def running_bends(self) -> list[Node]:
+        """The diagonal of f_uu."""
+        return [gradient(slope, [u])[0] for slope, u in zip(self.running_slopes, self.u, strict=True)]
+
+    @cached_property
+    def running_slopes(self) -> list[Node]:
+        return gradient(self.running_cost, self.u)
+
+    @cached_property
+    def kinks(self) -> list[Node]:
+        """Values that cross zero where a formula changes branch, apart from the guards."""
+        guarded, nodes = {edge.base for edge in self.edges}, g.walk(self.formulas)
+        found = [n.args[0] - n.args[1] for n in nodes if n.op == "where" and guarded.isdisjoint(n.args[:2])]
+        return [node for node in found + [n.args[0] for n in nodes if n.data == "fabs"] if node.level == Level.PATH]
 
     @property
     def formulas(self) -> list[Node]:

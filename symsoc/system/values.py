@@ -20,12 +20,14 @@ EDGE = 1e-13
 
 
 class Values:
-    def __init__(self, system: System, given: dict[sp.Symbol, Value]) -> None:
+    def __init__(self, system: System, given: dict[sp.Symbol, Value], settings: Sequence[float] = ()) -> None:
         self.system, self.given = system, given
+        self.settings = list(settings) or [1.0] * (len(system.parameters) - len(given))
         fixed = [s for s in given if s not in system.model.random_parameters]
         self._value = {system.symbols[s]: given[s] for s in fixed}
+        self._value |= zip(system.parameters[len(given) :], self.settings, strict=True)
         self._varying = [p for p, value in self._value.items() if not isinstance(value, float)]
-        self._numbers = [value if isinstance(value, float) else np.nan for value in given.values()]
+        self._numbers = [value if isinstance(value, float) else np.nan for value in given.values()] + self.settings
 
     @property
     def series(self) -> dict[sp.Symbol, Series]:

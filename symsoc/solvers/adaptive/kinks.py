@@ -22,9 +22,8 @@ _BESIDE = 1e-12  # of its size: how far from a kink a weight rests
 def _locations(system: System) -> list[tuple[int, Node]]:
     """Each control with a kink, and where it lies, as a function of time."""
     found = []
-    for node in g.walk(system.formulas):
-        switch = node.args[0] - node.args[1] if node.op == "where" else node.args[0] if node.data == "fabs" else g.ZERO
-        if switch.level == Level.PATH and len(controls := g.inputs_of([switch], "u")) == 1:
+    for switch in system.kinks:
+        if len(controls := g.inputs_of([switch], "u")) == 1:
             (i,) = controls
             (slope,), (value,) = gradient(switch, [system.u[i]]), g.substitute([switch], {system.u[i]: g.ZERO})
             if max(slope.level, value.level) <= Level.TIME and slope is not g.ZERO:
