@@ -97,7 +97,8 @@ def _request(
         reach.require_means_where_noisy(instance.model, feedback=True)
     start = None if guess is None else _read_control(instance, guess, "guess")
     bar = Progress(progress, type(solver).__name__)
-    return Request(instance, policy, _read_steps(steps), start, reading.count(seed, "seed", 0), resources, bar)
+    instance, seed = instance if solver.is_literal else instance.natural, reading.count(seed, "seed", 0)
+    return Request(instance, policy, _read_steps(steps), start, seed, resources, bar, solver.is_literal)
 
 
 def _read_steps(steps: Any) -> int | None:
@@ -137,6 +138,6 @@ def emit(
     model = require_problem(problem)._model
     instance = instantiate(problem, {model.shown(p): 1.0 for p, value in model.values.items() if value is None})
     request = _request(instance, solver, policy, None, None, 0, Resources(), False)
-    kernel = solver.kernel(request, request.family(resting_spread(instance)).law)
+    kernel = solver.kernel(request, request.family(resting_spread(request.instance)).law)
     name = solver.method(policy).lower().replace(" on ", "_")
     return files.write_text(Path(folder) / f"{name}.pyx", kernel.source.text)

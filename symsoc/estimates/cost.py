@@ -1,28 +1,22 @@
-"""The continuous-time cost of a control, with a bound that covers the time step as well as sampling."""
+"""The continuous-time cost of a control, and by how much it breaks each constraint, with bounds on both."""
 
-import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from symsoc import limits
 from symsoc.arrays import Array
-from symsoc.estimates.extrapolation import remainder
+from symsoc.estimates.extrapolation import REPLICATES, Level, Limit, extrapolate
 from symsoc.estimates.running import Driven
+from symsoc.estimates.tails import costly_tail
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Lagrangian
-from symsoc.runtime.noise import EVALUATION, Noise, stream
+from symsoc.runtime.noise import EVALUATION, MOST_LANES, Noise, Tail, stream
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 
-REPLICATES = 16
-STUDENT_95 = 2.131  # two-sided, for 16 replicates
-_MOST_WORK = 1.5e11
-_MOST_STIFF_STEPS = 1 << 17
-
-# From a grid and noise to one estimate for each replicate, the work that took, and the scheme's order.
-Measure = Callable[[TimeGrid, Noise], tuple[Array, float, int]]
+_FEWEST_STEPS = 16
+_CLEAR = 4  # a constraint that is off, or has room, needs no more than one part in so many of that
 
 
 class Estimate(NamedTuple):
@@ -31,63 +25,86 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         value, error, digits = *self, 10
+        if not math.isfinite(value):
+            return "infinite: the paths diverge, or leave where the cost is defined"
         if error > 0 and value:
             digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(min(error, 1e300))) + 2
         return f"{value:.{min(max(digits, 2), 10)}g} ± {error:.2g}"
 
 
-def estimate_cost(driven: Driven, seed: int, tolerance: float, steps: int | None = None) -> Estimate:
-    def measure(grid: TimeGrid, noise: Noise) -> tuple[Array, float, int]:
+class Assessment(NamedTuple):
+    """The limit's first value is the cost. Each further one is a constraint's excess, where that is at its worst."""
+
+    limit: Limit
+    equality: Array
+
+    @property
+    def estimate(self) -> Estimate:
+        cost, error = np.nan_to_num([self.limit.values[0], self.limit.errors[0]], nan=np.inf, posinf=np.inf)
+        return Estimate(float(cost), float(error))
+
+    @property
+    def excesses(self) -> Array:
+        return np.where(self.equality, np.abs(self.limit.values[1:]), self.limit.values[1:])
+
+    @property
+    def violations(self) -> Array:
+        """Zero where none shows beyond the error."""
+        return np.where(self.excesses <= self.limit.errors[1:], 0.0, self.excesses)
+
+
+def first_grid(driven: Driven, at_least: int = 0) -> TimeGrid:
+    """Of an odd number of steps, so that it shares no inner time with a search's grid, apart from the breaks."""
+    instance = driven.instance
+    steps = instance.remember("measuring steps", lambda: resolving_steps(instance, _FEWEST_STEPS))
+    return TimeGrid.over(instance.horizon, max(steps - steps // 4, at_least) | 1, driven.breaks)
+
+
+def first_noise(driven: Driven, seed: int, tail: Tail | None) -> Noise:
+    paths = MOST_LANES * REPLICATES if driven.instance.model.is_random else 1
+    return Noise(stream(seed, EVALUATION), paths, REPLICATES).towards(tail)
+
+
+def assess(
+    driven: Driven,
+    grid: TimeGrid,
+    noise: Noise,
+    accuracy: Callable[[float], float],
+    slack: Any = np.inf,
+    **options: Any,
+) -> Assessment:
+    """`accuracy` gives the error to aim at for a cost, and `slack` is that for each constraint."""
+    equality = np.array([c.equality for c in driven.instance.model.constraints], bool)
+
+    def measure(grid: TimeGrid, noise: Noise) -> Level:
         paths, rows = driven.paths(grid)
         objective = Lagrangian(paths)
-        return objective.replicate_values(objective(rows, noise, backward=False)), paths.work_done, paths.source.order
+        point = objective(rows, noise, backward=False)
+        values = objective.replicate_values(point)[:, None]
+        if len(equality):
+            broken = np.where(objective.shares > 0, objective.violations(point.excess), -np.inf)
+            worst = np.argmax(broken, axis=0), np.arange(len(equality))
+            own = np.array([objective.excess_at(means[:, : objective.count])[worst] for means in point.sums.means])
+            values = np.hstack([values, own - own.mean(axis=0) + point.excess[worst]])
+        return Level(values, paths.work_done, paths.source.order, point.outside)
 
-    return extrapolate(driven, measure, seed, tolerance / 2, steps)
+    def target(values: Array) -> Array:
+        return np.append(accuracy(values[0]), np.maximum(slack, np.abs(values[1:]) / _CLEAR))
+
+    def with_tail(grid: TimeGrid, noise: Noise, plain: Level, wanted: Array) -> Noise | None:
+        return costly_tail(driven, measure, grid, noise, plain, wanted)
+
+    return Assessment(extrapolate(measure, target, grid, noise, better_noise=with_tail, **options), equality)
 
 
-def extrapolate(driven: Driven, measure: Measure, seed: int, accuracy: float, steps: int | None = None) -> Estimate:
-    """Measures on three nested grids with the same Brownian paths, and refines whichever error is the larger."""
+def estimate_cost(
+    driven: Driven, seed: int, tolerance: float, steps: int | None = None, tail: Tail | None = None, **options: Any
+) -> Estimate:
     instance = driven.instance
-    grid = TimeGrid.over(instance.horizon, steps or resolving_steps(instance, 16), driven.breaks, exactly=bool(steps))
-    noise = Noise(stream(seed, EVALUATION), 64 * REPLICATES if instance.model.is_random else 1, REPLICATES)
-    levels: list[Array] = []
-    spent, best, expected = 0.0, None, 0.0
-    while True:
-        while len(levels) < 3:
-            values, work, order = measure(grid.halved(len(levels)), noise)
-            levels.append(values)
-            spent += work + 1e7
-        if np.all(np.isfinite(levels)):
-            with np.errstate(all="ignore"):
-                value, bias, sampling = _limit(levels, order)
-            # Under heavy tails, replicates that happen to miss them agree too well. The smaller sample is a check.
-            measured, sampling = sampling, max(sampling, expected)
-            if steps:
-                value, bias = float(levels[0].mean()), bias + abs(levels[0].mean() - value)
-            best = Estimate(value, bias + sampling + 1e-13 * abs(value))
-            if best.cost_error <= accuracy * abs(value) or spent > _MOST_WORK:
-                return best
-            if steps and sampling <= bias / 4:
-                return best
-            if steps or sampling > bias:
-                wanted = (2 * sampling / max(accuracy * abs(value), 1e-300)) ** 1.5 if value else 16
-                growth = min(wanted, 16, max((_MOST_WORK - spent) / (2 * work), 2))
-                doublings = max(round(math.log2(growth)), 1)
-                noise, levels = Noise(noise.key, noise.paths << doublings, REPLICATES), []
-                expected = measured * 0.6**doublings
-                continue
-        if steps or grid.steps > (limits.STEPS // 8 if best else _MOST_STIFF_STEPS) or spent > 4 * _MOST_WORK:
-            if best:
-                return best
-            raise divergence(
-                *driven.paths(grid), noise, "The cost of this control is not finite", "Use more `steps`." * bool(steps)
-            )
-        grid, levels = grid.halved(), levels[1:]
-
-
-def _limit(levels: list[Array], order: int) -> tuple[float, float, float]:
-    """The value at step size zero, a bound on what bias is left, and a bound on the sampling error."""
-    limit = levels[2] + (levels[2] - levels[1]) / (2**order - 1)
-    bias = remainder([float(np.mean(b - a)) for a, b in itertools.pairwise(levels)], order)  # the whole correction
-    sampling = STUDENT_95 * float(limit.std(ddof=1)) / math.sqrt(len(limit)) if len(limit) > 1 else 0.0
-    return float(limit.mean()), bias, 1.3 * sampling  # the margin pays for stopping on a lucky estimate
+    grid = TimeGrid.over(instance.horizon, steps, driven.breaks, exactly=True) if steps else first_grid(driven)
+    noise = first_noise(driven, seed, tail)
+    found = assess(driven, grid, noise, lambda cost: tolerance / 2 * abs(cost), fixed=bool(steps), **options)
+    if np.isnan(found.limit.values[0]):
+        what, advice = "The cost of this control is not finite", "Use more `steps`." * bool(steps)
+        raise divergence(*driven.paths(found.limit.grid), found.limit.noise, what, advice)
+    return found.estimate

@@ -16,7 +16,7 @@ from symsoc.runtime.kernel import path_kernel
 from symsoc.runtime.paths import Paths, Resources
 from symsoc.schemes.path import Purpose
 from symsoc.schemes.second_order import SECOND_ORDER
-from symsoc.system.breaks import switching_times
+from symsoc.system.breaks import find_breaks
 from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
@@ -45,12 +45,21 @@ class Driven:
     def __post_init__(self) -> None:
         require_support("A simulation", PATHS, self.instance.evidence)
         self.controller.require_sizes(self.instance.system.states, self.instance.system.controls)
+        if self._shares_projection(self.instance.natural):
+            object.__setattr__(self, "instance", self.instance.natural)
+
+    def _shares_projection(self, instance: Instance) -> bool:
+        """By ranks, since a projection that was loaded is another object."""
+        projection, data = instance.projection
+        alike = [node.rank for node in self.controller.projection] == [node.rank for node in projection]
+        return alike and np.array_equal(self.controller.set_data, data)
 
     @cached_property
     def breaks(self) -> Array:
         instance, controller = self.instance, self.controller
-        own = switching_times(instance.values, controller.law.raw, instance.horizon, controller.law.data)
         if self.hold is None:
+            formula = instance.values, controller.law.raw, instance.horizon, controller.law.data
+            own = np.empty(0) if controller.law.holds_controls else find_breaks(*formula)
             return np.concatenate([instance.breaks, controller.breaks, own])
         return np.concatenate([instance.breaks, np.arange(0, instance.horizon, self.hold)])
 
@@ -59,10 +68,7 @@ class Driven:
         controller = self.controller
         if not controller.law.feedback:
             return plain_values(controller.controls)
-        projection, data = self.instance.projection
-        if [n.rank for n in controller.projection] == [n.rank for n in projection] and np.array_equal(
-            controller.set_data, data
-        ):
+        if self._shares_projection(self.instance):
             return controller.law  # the kernel that found it serves again
         return Law(tuple(controller.projected(controller.law.raw)), controller.law.width, controller.law.data)
 

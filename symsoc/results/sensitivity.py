@@ -7,9 +7,9 @@ passes on the same paths, and the same kernel, give it for any parameter, in the
 import numpy as np
 import sympy as sp
 
-from symsoc.arrays import Array
 from symsoc.errors import ProblemError
-from symsoc.estimates.cost import extrapolate
+from symsoc.estimates.cost import first_grid, first_noise
+from symsoc.estimates.extrapolation import Level, extrapolate
 from symsoc.estimates.running import Driven
 from symsoc.graph import nodes as g
 from symsoc.runtime.lagrangian import Duals, Lagrangian
@@ -56,12 +56,13 @@ def _sensitivity(driven: Driven, outcome: Outcome, symbol: sp.Symbol, seed: int)
     moves_set = bool(g.inputs_of(system.control_set.coefficients, "parameter"))
     coupling = 0.0
 
-    def measure(grid: TimeGrid, noise: Noise) -> tuple[Array, float, int]:
+    def measure(grid: TimeGrid, noise: Noise) -> Level:
         nonlocal coupling
         paths, rows = driven.paths(grid)
         if moves_set and paths.law.holds_controls:
             # Pushed against the limits that bind, the control follows them when they move, outward as well.
             push = -Lagrangian(paths, duals)(rows, noise).gradient / grid.lengths[:, None]
+            push *= np.resize(instance.control_scales**2, rows.shape[1])
             rows = rows + push * (100 * _NUDGE * np.abs(rows).max() / (np.abs(push).max() or 1))
         values, slopes, work = [], [], 0.0
         for side in (above, below):
@@ -77,8 +78,10 @@ def _sensitivity(driven: Driven, outcome: Outcome, symbol: sp.Symbol, seed: int)
         size = np.sqrt(np.sum(rows**2 * grid.lengths[:, None])) if paths.law.plain else 0
         coupling = size and size * np.sqrt(np.sum((slopes[0] - slopes[1]) ** 2 / grid.lengths[:, None])) / (high - low)
         # Each parameter gets a tenth of the work that a cost may take.
-        return (values[0] - values[1]) / (high - low), 10 * work, paths.source.order
+        return Level((values[0] - values[1])[:, None] / (high - low), 10 * work, paths.source.order)
 
-    value, error = extrapolate(driven, measure, seed, outcome.tolerance)
+    noise = first_noise(driven, seed, outcome.tail)
+    limit = extrapolate(measure, lambda slope: outcome.tolerance * np.abs(slope), first_grid(driven), noise)
+    value, error = float(limit.values[0]), float(limit.errors[0])
     # The control is not quite optimal, which shows at first order here.
     return value, error + (outcome.control_error or 0) * max(float(coupling), abs(value))

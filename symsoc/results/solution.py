@@ -14,7 +14,7 @@ from symsoc.codegen.c_export import c_source
 from symsoc.control.controller import Controller
 from symsoc.equations.names import text_latex, variable_latex
 from symsoc.errors import BuildError, ProblemError
-from symsoc.estimates.cost import Estimate, estimate_cost
+from symsoc.estimates.cost import Estimate, assess, estimate_cost, first_grid, first_noise
 from symsoc.estimates.running import Driven, read_hold
 from symsoc.estimates.simulation import Simulation, simulate
 from symsoc.model import reading
@@ -114,8 +114,24 @@ class Solution:
 
     @cached_property
     def _estimate(self) -> Estimate:
-        known = self._outcome.cost
-        return Estimate(*known) if known else estimate_cost(self._driven(), self._origin.seed, self._outcome.tolerance)
+        outcome = self._outcome
+        if outcome.cost:
+            return Estimate(*outcome.cost)
+        return estimate_cost(self._driven(), self._origin.seed, outcome.tolerance, tail=outcome.tail)
+
+    @cached_property
+    def violations(self) -> dict[Any, float]:
+        """Constraint → the most by which it is broken in continuous time, in its own units; 0 if it holds."""
+        model, found = self._instance.model, self._outcome.violations
+        if found is None and model.constraints:
+            driven = self._driven()
+            grid, noise = first_grid(driven, len(self.times) // 2), first_noise(driven, self._origin.seed, None)
+            slack = self._outcome.tolerance * np.nan_to_num(np.abs(self._instance.initial_excess), nan=np.inf)
+            found = assess(driven, grid, noise, lambda _: np.inf, np.where(slack > 0, slack, np.inf)).violations
+        measured = {
+            c.relation: float(v) for c, v in zip(model.constraints, () if found is None else found, strict=True)
+        }
+        return ByName(dict.fromkeys((c.relation for c in model.control_set), 0.0) | measured)
 
     @property
     def cost(self) -> float:
@@ -172,7 +188,7 @@ class Solution:
     def simulate(
         self, paths: Any, *, steps: Any = None, parameters: Any = None, hold: Any = None, seed: Any = 0
     ) -> Simulation:
-        """Paths under this control, by default on the steps of `times`.
+        """Paths under this control. By default they are reported at `times`, and take finer steps in between.
 
         `parameters` changes the plant, not the controller. With `hold`, the control is updated only at that interval.
         """
@@ -274,12 +290,16 @@ class Solution:
     def _summary(self, measure: bool = True) -> list[tuple[str, str]]:
         labels, feedback = self._labels, self._controller.law.feedback
         known = measure or self._outcome.cost or "_estimate" in self.__dict__
-        error = (
-            "not estimated" if self.control_error is None else f"at most {self.control_error:.1e} (relative L2, 95%)"
-        )
+        error = "not estimated" + ", since it has not converged" * (self.converged is False)
+        error = error if self.control_error is None else f"at most {self.control_error:.1e} (relative L2, 95%)"
         rows = [
             ("method", f"{labels.method}, {len(self.times) - 1:,} steps"),
-            ("cost", f"{self._estimate} (95%)" if known else "not computed yet: print the Solution, or read .cost"),
+            (
+                "cost",
+                f"{self._estimate}{' (95%)' * bool(np.isfinite(self.cost))}"
+                if known
+                else "not computed yet: print the Solution, or read .cost",
+            ),
             ("control error", error),
             (
                 "converged",

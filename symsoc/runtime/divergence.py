@@ -15,7 +15,8 @@ _BLOW_UP = 100  # times its usual size
 
 def diverged(values: Any, usual: Any = np.inf, axis: Any = None) -> Any:
     """Whether any value is NaN, has overflowed, or is far past the size that is `usual` for it, if that is known."""
-    return ~np.all(np.abs(values) < min(_BLOW_UP * usual or np.inf, _OVERFLOW), axis=axis)
+    limit = min(_BLOW_UP * usual or np.inf, _OVERFLOW)
+    return not abs(values) < limit if isinstance(values, float) else ~np.all(np.abs(values) < limit, axis=axis)
 
 
 def divergence(paths: Paths, rows: Array, noise: Noise, what: str, advice: str) -> SolveError:

@@ -80,9 +80,14 @@ class MeshPaths(Paths):
         each_step = self.mesh.size * max(job.samples, self.source.lanes) * self.source.operations
         super().run(entry, work, watch, parts=1 + int(each_step / 1e5))  # the threads meet after every step
 
-    def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
+    def trace(self, weights: Array, noise: Noise, unrecorded: int = 0) -> tuple[Array, Array | None]:
         with self.call.using(last_step=0):
-            return super().trace(weights, noise)
+            return super().trace(weights, noise, unrecorded)
+
+    def costs_only(self, weights: Array, noise: Noise) -> float:
+        """The paths' mean cost, with no sweep over the mesh."""
+        with self.call.using(last_step=0):
+            return float(self.sample(weights, noise).cost.mean())
 
     def slope_at(self, step: int, weights: Array, noise: Noise) -> Array:
         """A surface's H_u at one time, from the Y and Z that earlier calls left at the next."""

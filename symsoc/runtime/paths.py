@@ -183,11 +183,14 @@ class Paths:
         self.call.library["project_weights"](self.call.address, 0)
         return weights
 
-    def trace(self, weights: Array, noise: Noise) -> tuple[Array, Array | None]:
-        """Each path's states, (paths, steps + 1, states), and its adjoints if the kernel has a baseline."""
-        states = np.empty((noise.paths, self.grid.steps + 1, self.instance.system.states))
+    def trace(self, weights: Array, noise: Noise, unrecorded: int = 0) -> tuple[Array, Array | None]:
+        """Each path's states, (paths, steps + 1, states), and its adjoints if the kernel has a baseline.
+
+        They are kept only on the steps of the grid that is halved `unrecorded` times less.
+        """
+        states = np.empty((noise.paths, (self.grid.steps >> unrecorded) + 1, self.instance.system.states))
         outputs = {"states": states} | ({"adjoints": np.empty_like(states)} if self.source.has_baseline else {})
-        with self.call.using(**outputs):
+        with self.call.using(**outputs, unrecorded=unrecorded):
             self.sample(weights, noise)
         return states, outputs.get("adjoints")
 

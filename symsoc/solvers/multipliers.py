@@ -70,12 +70,17 @@ class Multipliers:
         objective = self._objective
         objective.multipliers += _ASCENT * (objective.updated(objective.track(sums, _PACE)) - objective.multipliers)
 
-    def worst_violation(self, weights: Array, noise: Noise) -> tuple[float, object]:
-        """Relative to the constraint's range, and that constraint."""
+    def ranges(self, excess: Array) -> Array:
+        """What each constraint's violation is measured against, during a stochastic descent."""
+        objective = self._objective
+        covered = np.maximum(objective.covered_ranges(excess), np.abs(excess).max(axis=0))
+        return np.minimum(covered, objective.paths.instance.widest_ranges) + TINY
+
+    def worst_violation(self, excess: Array, or_slack: bool = False) -> tuple[float, object]:
+        """Relative to its range, and that constraint. Slack may count too where it has a price: that is no optimum."""
         objective = self._objective
         if not objective.constraints:
             return 0.0, None
-        excess = self._trial(weights, noise, backward=False).excess
-        violations = objective.violations(excess).max(axis=0)
-        relative = violations / (np.maximum(objective.covered_ranges(excess), violations) + TINY)
+        priced = or_slack & (objective.updated(excess) != 0)
+        relative = np.where(priced, np.abs(excess), objective.violations(excess)).max(axis=0) / self.ranges(excess)
         return float(relative.max()), objective.constraints[relative.argmax()].relation

@@ -8,6 +8,7 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.runtime.lagrangian import Duals
+from symsoc.runtime.noise import Tail
 
 _LONGEST_HISTORY = 400
 
@@ -41,4 +42,6 @@ class Outcome:
     adjoint: Controller | None = None  # Y, then Z row by row, as functions of (t, x)
     cost: tuple[float, float] | None = None  # with its error, if the solver knows it exactly
     tolerance: float = 1e-3  # to which the cost is measured
+    violations: Array | None = None  # of each constraint on means, as the check found them
+    tail: Tail | None = None  # in which rare outcomes matter
     shortfall: str = ""  # why the stopping test was not met

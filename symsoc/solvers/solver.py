@@ -29,6 +29,7 @@ class Request:
     seed: int
     resources: Resources
     progress: Progress
+    literal: bool = False  # start from zero, however poor a start that is
     best: Callable[[], Outcome] | None = None  # solvers keep this current, for Ctrl-C
 
     def family(self, spread: Spread, detail: int | None = None) -> Family:
@@ -46,6 +47,11 @@ class Solver(ABC):
     def kernel(self, request: Request, law: Law) -> Kernel:
         """The kernel that `run` uses for this law."""
         raise ProblemError(f"{type(self).__name__} compiles no kernel. Emit another solver's.")
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether it follows the paper's iteration to the letter, at a rate in the user's own units."""
+        return False
 
     @classmethod
     def takes(cls, policy: Policy | None) -> bool:

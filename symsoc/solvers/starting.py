@@ -1,19 +1,27 @@
 """Where a solve starts: a control inside the domain of the equations, and a first look at the paths."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.errors import SolveError
+from symsoc.estimates.extrapolation import STRAYS
 from symsoc.graph import nodes as g
 from symsoc.graph.adjoint import gradient
 from symsoc.policies.policy import Control, Spread
+from symsoc.runtime.lagrangian import Point
 from symsoc.runtime.noise import PILOT, Noise, stream
+from symsoc.solvers.resting import find_rest
 from symsoc.solvers.solver import Request
 from symsoc.solvers.stabiliser import Stabiliser, find_stabiliser
 from symsoc.solvers.trial import Trial
 from symsoc.system.instance import Instance
+
+_FIRST_PATHS = 256
+_FAR_BETTER = 3  # a start other than zero must save this many times its own cost
+_MOSTLY = 0.05  # of the paths past a wall: fewer may be an overshoot of long steps
+_SHIFT_SIZES, _MOST_DIRECTIONS, _MOST_DOUBLINGS = 2.0 ** np.arange(-30, 30, 0.5), 4, 60
 
 
 def resting_spread(instance: Instance) -> Spread:
@@ -68,11 +76,26 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     )
 
 
+def _rest(instance: Instance) -> Array | None:
+    middle, start = np.array([instance.horizon / 2]), instance.typical_start[None]
+    return instance.remember("rest", lambda: find_rest(instance, idle_control(instance)(middle, start)[0]))
+
+
+def _constant(instance: Instance, values: Array) -> Control:
+    def control(times: Array, states: Array) -> Array:
+        count = max(len(times), len(states))
+        return instance.project(np.broadcast_to(times, count), np.tile(values, (count, 1)))
+
+    return control
+
+
 def stabiliser(request: Request) -> Stabiliser | None:
     instance = request.instance
     if not request.policy.feedback or request.guess is not None:
         return None
-    return instance.remember("stabiliser", lambda: find_stabiliser(instance, idle_control(instance)))
+    rest = _rest(instance)
+    around = idle_control(instance) if rest is None else _constant(instance, rest)
+    return instance.remember("stabiliser", lambda: find_stabiliser(instance, around))
 
 
 def pilot_noise(request: Request, steps: int) -> Noise:
@@ -83,38 +106,56 @@ def pilot_noise(request: Request, steps: int) -> Noise:
 
 
 def first_weights(request: Request, trial: Trial) -> Array:
+    """The guess; or else zero, unless another simple control is far better."""
     family, instance = trial.family, request.instance
+    noise = Noise(stream(request.seed, PILOT), _FIRST_PATHS if instance.model.is_random else 1)
 
-    def weights_for(stretch: float) -> Array:
-        guess = request.guess
-        rows = (
-            family.start(idle_control(instance, stretch), trial.times)
-            if guess is None
-            else family.fit(guess, trial.times)
+    def weights_for(control: Control, imitate: Callable[[Control, Array], Array] = family.start) -> Array:
+        return trial.project(np.ascontiguousarray(imitate(control, trial.times), float))
+
+    def at(weights: Array) -> Point:
+        return trial(weights, noise, backward=False)
+
+    def better(old: Array, new: Array) -> Array:
+        before, after = at(old), at(new)
+        margin = _FAR_BETTER * instance.magnitude(after.cost)
+        wins = after.outside < before.outside or (
+            after.outside == before.outside and not before.cost < after.cost + margin
         )
-        return trial.project(np.ascontiguousarray(rows, float))
+        return new if wins and np.isfinite(after.cost) else old
 
-    weights = weights_for(1)
     if request.guess is not None:
-        return weights
-    noise = Noise(stream(request.seed, PILOT), 256 if instance.model.is_random else 1)
+        return weights_for(request.guess, family.fit)
+    weights = zero = weights_for(idle_control(instance))
+    rest = None if request.literal else _rest(instance)
+    if rest is not None:
+        weights = better(weights, weights_for(_constant(instance, rest)))
     if tame := stabiliser(request):
-        tamed = trial.project(np.ascontiguousarray(family.fit(tame.control, trial.times), float))
-        idle_cost, tamed_cost = (trial(w, noise, backward=False).cost for w in (weights, tamed))
-        if np.isfinite(tamed_cost) and not idle_cost < tamed_cost + 3 * abs(tamed_cost):
-            return tamed
-    if instance.remember("idle", lambda: _find_idle(instance))[1]:
+        weights = better(weights, weights_for(tame.control, family.fit))
+    if instance.system.walls and at(weights).outside > _MOSTLY:
+        shifts = (
+            _constant(instance, (0 if rest is None else rest) + shift) for shift in _shifts(instance.system.controls)
+        )
+        weights = next(
+            (w for w in map(weights_for, shifts) if at(w).outside <= STRAYS and np.isfinite(at(w).cost)), weights
+        )
+    if weights is zero and instance.remember("idle", lambda: _find_idle(instance))[1]:
         # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls, and
-        # while no constraint suffers.
-        point, violations = trial(weights, noise, backward=False), trial.objective.violations
-        for power in range(1, 60):
-            further = weights_for(2.0**power)
-            later = trial(further, noise, backward=False)
+        # while no constraint suffers and no wall is passed.
+        point, violations = at(weights), trial.objective.violations
+        for power in range(1, _MOST_DOUBLINGS):
+            later = at(further := weights_for(idle_control(instance, 2.0**power)))
             breaks = np.any(violations(later.excess).max(axis=0) > violations(point.excess).max(axis=0).clip(0))
-            if breaks or not later.cost < point.cost:
+            if breaks or later.outside > point.outside or not later.cost < point.cost:
                 break
             weights, point = further, later
     return weights
+
+
+def _shifts(controls: int) -> Iterator[Array]:
+    """Constant controls of growing size, in a few directions."""
+    directions = [np.ones(controls), *np.eye(controls)[: _MOST_DIRECTIONS * (controls > 1)]]
+    return (side * size * direction for size in _SHIFT_SIZES for direction in directions for side in (1, -1))
 
 
 def scout(request: Request, make_trial: Callable[[Spread], Trial]) -> Spread:

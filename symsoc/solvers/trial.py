@@ -71,6 +71,12 @@ class Trial:
     def project(self, weights: Array) -> Array:
         return self.paths.project(weights)
 
+    def carried(self, controller: Controller) -> Array:
+        """Weights that imitate a control which was found elsewhere."""
+        if controller.law.plain:
+            return self.project(controller.rows_at(self.times))
+        return np.ascontiguousarray(self.family.fit(controller, self.times))
+
     def revived(self, weights: Array, spread: Spread) -> Array:
         """A feedback that is outside its set on every path has no gradient. This shifts it until a few are inside."""
         family, instance = self.family, self.paths.instance

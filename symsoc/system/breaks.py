@@ -4,6 +4,7 @@ Both are found by bounding the formulas over intervals. Samples alone miss an ho
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,13 +31,25 @@ def _split(start: Array, end: Array, parts: int) -> tuple[Array, Array]:
     return edges[:, :-1].ravel(), edges[:, 1:].ravel()
 
 
-def switching_times(values: Values, roots: Sequence[Node], horizon: float, law: Array | None = None) -> Array:
-    """The times at which the roots, functions of time and parameters, switch branch."""
-    baked, data = values.bake(roots, "set")
-    switches = [node for node in switches_in(baked, Level.TIME) if TIME in g.walk([node])]
+def find_breaks(values: Values, roots: Sequence[Node], horizon: float, law: Array | None = None) -> Array:
+    """Of all that the roots hold of time and parameters alone."""
+    timed = [node for node in g.walk(roots, lambda n: n.level <= Level.TIME) if node.level == Level.TIME]
+    baked, data = values.bake(timed, "set")
+    varying, arrays = [node for node in dict.fromkeys(baked) if TIME in g.walk([node])], {"set": data, "law": law}
+    edges = [series.times for series in values.series.values() if series.kind == "step"]
+    leaps = np.concatenate([*edges, _switching_times(varying, horizon, arrays)])
+    cells = np.union1d(np.linspace(0, horizon, _CELLS + 1), leaps.clip(0, horizon))
+    start, end = cells[:-1] + _BESIDE * horizon, cells[1:] - _BESIDE * horizon
+    wide = start < end
+    pulses = (_pulses(node, values.system.evaluator([node]), arrays, start[wide], end[wide]) for node in varying)
+    return np.concatenate([leaps, *pulses])
+
+
+def _switching_times(varying: Sequence[Node], horizon: float, arrays: dict[str, Any]) -> Array:
+    switches = [node for node in switches_in(varying, Level.TIME) if TIME in g.walk([node])]
     if not switches:
         return np.empty(0)
-    evaluator, arrays = Evaluator(switches), {"set": data, "law": law}
+    evaluator = Evaluator(switches)
     start, end, found = np.zeros(1), np.array([horizon]), []
     while len(start):
         start, end = _split(start, end, max(_CELLS_AT_ONCE // len(start), 2))
@@ -54,24 +67,15 @@ def switching_times(values: Values, roots: Sequence[Node], horizon: float, law: 
     return np.concatenate(found)
 
 
-def pulse_edges(values: Values, roots: Sequence[Node], horizon: float, switches: Array) -> Array:
-    """Edges of cells that resolve each narrow pulse of the roots."""
-    baked, data = values.bake(roots, "set")
-    varying = [node for node in dict.fromkeys(baked) if TIME in g.walk([node])]
-    edges = np.union1d(np.linspace(0, horizon, _CELLS + 1), switches.clip(0, horizon))
-    start, end = edges[:-1] + _BESIDE * horizon, edges[1:] - _BESIDE * horizon
-    start, end = start[start < end], end[start < end]
-    found = (_pulses_of(node, values.system.evaluator([node]), data, start, end) for node in varying)
-    return np.concatenate([np.empty(0), *found])
+def _pulses(node: Node, evaluator: Evaluator, arrays: dict[str, Any], first: Array, last: Array) -> Array:
+    """Edges that resolve each narrow pulse of the node, within the cells from `first` to `last`."""
 
-
-def _pulses_of(node: Node, evaluator: Evaluator, data: Array, first: Array, last: Array) -> Array:
     def at(times: Array) -> Array:
-        return np.nan_to_num(evaluator.table(len(times), t=[times], set=data)[:, 0], posinf=0, neginf=0)
+        return np.nan_to_num(evaluator.table(len(times), t=[times], **arrays)[:, 0], posinf=0, neginf=0)
 
     start, end, suspects, level = first, last, 1, None
     for _ in range(_MOST_HALVINGS):
-        heights, ((low, high),) = at((start + end) / 2), enclose([node], start, end, {"set": data})
+        heights, ((low, high),) = at((start + end) / 2), enclose([node], start, end, arrays)
         is_first, level = level is None, np.median(heights) if level is None else level
         allowed = _SHARE * float((np.abs(heights - level) + _ROUNDING * abs(level)) @ (end - start))
         with np.errstate(invalid="ignore"):

@@ -18,6 +18,8 @@ from symsoc.system.quantiles import PIECES, quantile_table
 from symsoc.system.system import TIME, System
 from symsoc.system.values import Values
 
+_RANGE_OVER_CAP = 5
+
 
 class Instance(Remembering):
     def __init__(self, system: System, given: dict[sp.Symbol, Value]) -> None:
@@ -94,9 +96,7 @@ class Instance(Remembering):
     @cached_property
     def breaks(self) -> Array:
         """The times at which a coefficient may leap, and so the optimal control too; or races through a pulse."""
-        edges = [series.times for series in self.values.series.values() if series.kind == "step"]
-        leaps = np.concatenate([*edges, breaks.switching_times(self.values, self.system.timed, self.horizon)])
-        return np.append(leaps, breaks.pulse_edges(self.values, self.system.timed, self.horizon, leaps))
+        return breaks.find_breaks(self.values, self.system.timed, self.horizon)
 
     @cached_property
     def projection(self) -> tuple[tuple[Node, ...], Array]:
@@ -143,6 +143,18 @@ class Instance(Remembering):
                 [inner], start, x=self.typical_start, u=[np.nan] * system.controls, means=means
             )[0, 0]
         return self.values.table(system.excesses, start, means=means)[0]
+
+    @cached_property
+    def widest_ranges(self) -> Array:
+        """A cap on a mean that cannot be negative, as of a squared shortfall, must hold to a share of that cap."""
+        model, found = self.model, np.full(len(self.model.constraints), np.inf)
+        nonnegative = {mean.symbol for mean in model.means if mean.inner.is_nonnegative}
+        at_zero = self.values.table(self.system.excesses, self.probe_times, means=np.zeros(len(model.means)))
+        for j, constraint in enumerate(model.constraints):
+            used = constraint.excess.free_symbols & {mean.symbol for mean in model.means}
+            if len(used) == 1 and used <= nonnegative and (cap := np.abs(at_zero[:, j]).min()) > 0:
+                found[j] = _RANGE_OVER_CAP * cap
+        return found
 
     def require_feasible_start(self) -> None:
         for constraint, excess in zip(self.model.constraints, self.initial_excess, strict=True):

@@ -50,6 +50,11 @@ class TimeGrid:
     def times(self) -> Array:
         return np.interp(np.arange(self.steps + 1) / (1 << self.halvings), np.arange(len(self.base)), self.base)
 
+    @property
+    def knots(self) -> Array:
+        """The times, with each inner break twice: what is linear between them may then leap there."""
+        return np.sort(np.concatenate([self.times, self.times[self.breaks[1:-1] << self.halvings]]))
+
     @cached_property
     def lengths(self) -> Array:
         return self.times[1:] - self.times[:-1]

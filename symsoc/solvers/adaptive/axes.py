@@ -10,7 +10,7 @@ import numpy as np
 
 from symsoc import limits
 from symsoc.arrays import TINY
-from symsoc.estimates.extrapolation import remainder
+from symsoc.estimates.extrapolation import remainder, sampling_bound
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import Fits, Fitter
 from symsoc.solvers.adaptive.trials import Rung
@@ -48,7 +48,7 @@ class Axis(ABC):
         else:
             own, other, weights = a(*spread.samples), b(*spread.samples), np.array(1 / len(spread.samples[0]))
         size = max(np.vdot(own * weights, own), finer.landscape.least_size**2, TINY)
-        return math.sqrt(np.vdot((own - other) * weights, own - other) / size)
+        return math.sqrt(np.vdot((own - other) * weights * finer.landscape.stringency, own - other) / size)
 
 
 class Steps(Axis):
@@ -65,13 +65,12 @@ class Steps(Axis):
 
     def error(self, rung: Rung) -> Error:
         fixed, feedback = bool(self.request.steps), self.request.policy.feedback
-        lowest = 0 if fixed else rung.level - self.compared + 1
-        fits = [self.fits[replace(rung, level=lowest + i)] for i in range(self.compared)]
+        fits = self._compared(rung)
         fit, gaps = self.fits[rung], list(itertools.starmap(self._gap, itertools.pairwise(fits)))
         kinked = not feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
         order, lower = (
             min(fit.trial.paths.source.order, self._KINKED_ORDER if kinked else 2),
-            replace(rung, level=lowest - 1),
+            replace(rung, level=rung.level - self.compared),
         )
         known = feedback and gaps[0] > 2 * fit.sampling_error and self.fits.known(lower)  # shows a slow first halving
         beyond = remainder([self._gap(known, fits[0]), *gaps] if known else gaps, order)
@@ -79,9 +78,30 @@ class Steps(Axis):
         if not (fixed or feedback):
             # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.
             loss = max(2 * self.fits.losses.get(rung.level, 0) / 2 ** (2 * order), 0)
-            at_half_size = fit.energy / 2 / 2**2
-            bound = max(bound, math.sqrt(self.fitter.tolerance * loss / max(abs(fit.point.cost), at_half_size, TINY)))
+            at_half_size = fit.energy / fit.landscape.stringency.max() / 2 / 2**2
+            bound = max(
+                bound,
+                math.sqrt(
+                    self.fitter.tolerance
+                    * loss
+                    / max(self.request.instance.magnitude(fit.point.cost), at_half_size, TINY)
+                ),
+            )
         return Error(bound, min(max(beyond / (gaps[-1] or 1), 1), self._MOST_NOISE))
+
+    def claimed_cost(self, rung: Rung) -> tuple[float, float]:
+        """The search's own figure for the cost in continuous time, and a bound on its error."""
+        fits = self._compared(rung)
+        costs = [fit.point.sums.cost for fit in fits]
+        if (noise := fits[-1].landscape.noise).dither is not None:
+            costs = [fit.trial(fit.weights, replace(noise, dither=None), backward=False).sums.cost for fit in fits]
+        order, means = fits[-1].trial.paths.source.order, [float(values.mean()) for values in costs]
+        bound = remainder([b - a for a, b in itertools.pairwise(means)], order) + sampling_bound(costs[-1][:, None])[0]
+        return means[-1] + (means[-1] - means[-2]) / (2**order - 1), bound
+
+    def _compared(self, rung: Rung) -> list[Fit]:
+        lowest = 0 if self.request.steps else rung.level - self.compared + 1
+        return [self.fits[replace(rung, level=lowest + i)] for i in range(self.compared)]
 
     def _switching_error(self, fit: Fit) -> float:
         """An open-loop control that leaps within a step may be on the wrong side for half of it, on any grid."""

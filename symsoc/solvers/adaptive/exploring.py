@@ -1,15 +1,15 @@
 """The first rung: the best of a few starts, on a grid fine enough to tell which that is."""
 
+import dataclasses
+
 import numpy as np
 
-from symsoc.arrays import Array
-from symsoc.runtime.noise import CHOICES, stream
-from symsoc.solvers.adaptive.breakdown import MOST_FAILURES, Breakdown
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import MOST_ITERATIONS, Fitter
-from symsoc.solvers.adaptive.landscape import Landscape
+from symsoc.solvers.optimiser.breakdown import MOST_FAILURES, Breakdown
 from symsoc.solvers.solver import Request
 from symsoc.solvers.starting import first_weights
+from symsoc.solvers.trial import Trial
 
 # A feedback starts from the best open-loop control. It then changes where its own paths go, so at first it looks
 # again after this many iterations.
@@ -21,17 +21,17 @@ _ROUNDING = 1e-9
 _TRUSTED_SHIFT = 0.2  # of the gain: by how much the cost may move when the steps are halved
 _MOST_GAIN = 10  # times the cost and energy of the answer: a start that diverges says nothing of the scale
 _STARTS_FROM_A_STATIONARY_POINT = 5
-_WAVES, _WAVE_HEIGHTS = 6, (0.05, 0.15, 0.5)  # of a disturbance, in units
+_HEIGHTS = (0.05, 0.15, 0.5)  # of a disturbance, in units
 
 
 def explore(fitter: Fitter) -> tuple[Fit, float]:
-    """The first fit, and the cost at the start."""
+    """The first fit, and the cost of the control that a solve with no guess starts from."""
     trials, failures = fitter.trials, 0
     trials.stabilise(trials.noise(trials.first_rung), trials.first_rung.detail)
     while True:
         try:
             best, idle_cost = _best_start(fitter)
-            trials.follow(best.trial, best.weights)
+            fitter.follow(best)
             best = _with_feedback(fitter, best) if fitter.request.policy.feedback else best
             if _holds_on_finer_steps(fitter, best, idle_cost) or not trials.refine():
                 return best, idle_cost
@@ -46,7 +46,7 @@ def _with_feedback(fitter: Fitter, fit: Fit) -> Fit:
         if look >= len(_FIRST_ITERATIONS) and fitter.trials.spread.resembles(fit.landscape.spread):
             break
         fit = fitter.solve(fitter.trials.first_rung, fit, most)
-        fitter.trials.follow(fit.trial, fit.weights)
+        fitter.follow(fit)
     return fit
 
 
@@ -70,7 +70,9 @@ def _best_start(fitter: Fitter) -> tuple[Fit, float]:
     for attempt in range(1 + _further_starts(request, still)):
         try:
             if attempt:
-                weights = trial.project(start + _disturbance(plain, request.seed, attempt))
+                weights = trial.project(
+                    start + plain.disturbance(request.seed, attempt) * _HEIGHTS[attempt % len(_HEIGHTS)]
+                )
                 land = fitter.survey(rung, fitter.trials.at(rung.level, rung.detail), weights, feedback)
             found.append(fitter.descend(land, _FIRST_ITERATIONS[-1] if feedback else MOST_ITERATIONS, _SLACK))
         except Breakdown as breakdown:
@@ -81,7 +83,13 @@ def _best_start(fitter: Fitter) -> tuple[Fit, float]:
         raise failures[0]
     # A later start must be clearly better: among equal minima, the first is kept.
     margin = _SLIGHT * found[0].energy + _ROUNDING * abs(found[0].point.cost)
-    return min(found, key=lambda fit: fit.point.value + margin * (fit is not found[0])), plain.start.point.cost
+    best = min(found, key=lambda fit: (fit.point.outside, fit.point.value + margin * (fit is not found[0])))
+    return best, plain.start.point.cost if request.guess is None or not feedback else _idle_cost(fitter, trial)
+
+
+def _idle_cost(fitter: Fitter, trial: Trial) -> float:
+    weights = first_weights(dataclasses.replace(fitter.request, guess=None), trial)
+    return trial(weights, fitter.trials.noise(fitter.trials.first_rung), backward=False).cost
 
 
 def _further_starts(request: Request, is_stationary: bool) -> int:
@@ -91,12 +99,3 @@ def _further_starts(request: Request, is_stationary: bool) -> int:
     if is_stationary:
         return 1 if has_one_minimum else _STARTS_FROM_A_STATIONARY_POINT
     return 0 if has_one_minimum or request.policy.feedback else 1
-
-
-def _disturbance(land: Landscape, seed: int, attempt: int) -> Array:
-    """A few slow waves in each control, of a size that varies with the attempt."""
-    trial, units = land.trial, land.curvature.units
-    phases = np.outer(trial.times / trial.grid.times[-1], np.pi * np.arange(_WAVES))
-    heights = np.random.default_rng(stream(seed, CHOICES, attempt)).normal(size=(_WAVES, len(units)))
-    waves = np.cos(phases) @ heights * units * _WAVE_HEIGHTS[attempt % len(_WAVE_HEIGHTS)]
-    return waves[:, trial.family.groups] * trial.family.offsets

@@ -10,9 +10,9 @@ from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.runtime.lagrangian import Duals, Point
 from symsoc.runtime.noise import Noise
-from symsoc.solvers.adaptive.landscape import Landscape
-from symsoc.solvers.adaptive.quasi_newton import Minimum, Unbounded
 from symsoc.solvers.adaptive.trials import REPLICATES
+from symsoc.solvers.optimiser.landscape import Landscape
+from symsoc.solvers.optimiser.quasi_newton import Minimum, Unbounded
 from symsoc.solvers.trial import Trial
 
 _STUDENT_95 = 2.365  # two-sided, for 8 replicates

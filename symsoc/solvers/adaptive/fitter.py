@@ -7,13 +7,14 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.runtime.lagrangian import Duals, Point
-from symsoc.solvers.adaptive.breakdown import unbounded
-from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.fit import Fit
-from symsoc.solvers.adaptive.landscape import Landscape
-from symsoc.solvers.adaptive.quasi_newton import Unbounded
 from symsoc.solvers.adaptive.rounds import Rounds
 from symsoc.solvers.adaptive.trials import Rung, Trials
+from symsoc.solvers.effort import Effort, measure_effort
+from symsoc.solvers.optimiser.breakdown import unbounded
+from symsoc.solvers.optimiser.budget import Budget
+from symsoc.solvers.optimiser.landscape import Landscape
+from symsoc.solvers.optimiser.quasi_newton import Unbounded
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.trial import Trial
 
@@ -21,6 +22,7 @@ MOST_ITERATIONS = 1500
 _ROUGH = 50  # a solve of at most this many iterations is only a step on the way, and need not meet the constraints
 # Shares of the tolerance. Open loops are cheap to solve well, and differences between them must stand out.
 _OPEN_LOOP_ACCURACY, _FEASIBILITY = 0.04, 0.2
+_DITHER = 10  # times the tolerance, of a control's variation: as much as its error may be
 
 
 class Fitter:
@@ -30,11 +32,14 @@ class Fitter:
         self.has_estimate = False  # of the error; until then, the best answer is the solve in progress
         self._history: list[tuple[int, float, float]] = []
         self._latest = np.empty(0)
+        self._stringency: Array | None = None
 
     def survey(self, rung: Rung, trial: Trial, weights: Array, rigid: bool = False) -> Landscape:
-        land = Landscape(trial, weights, self.trials.noise(rung), self.trials.spread, self.budget, rigid)
+        land = Landscape(
+            trial, weights, self.trials.noise(rung), self.trials.spread, self.budget, rigid, self._stringency
+        )
         if not self.has_estimate:
-            why, self._latest = "the control's error has not been estimated yet", weights
+            why, self._latest = "the search had not yet estimated the control's error", weights
             self.request.best = lambda: self._outcome(trial, trial.controller(self._latest), None, None, why)
         return land
 
@@ -57,15 +62,27 @@ class Fitter:
 
     def solve(self, rung: Rung, start: Fit, most: int = MOST_ITERATIONS, slack: float = 1) -> Fit:
         trial = self.trials.at(rung.level, rung.detail, start.duals)
-        weights = trial.revived(_carried(start.controller, trial), self.trials.spread)
+        weights = trial.revived(trial.carried(start.controller), self.trials.spread)
         land = self.survey(rung, trial, weights)
         if trial.family.law.plain and not trial.objective.constraints:
             land.optimiser.inherit(start.landscape.optimiser, len(start.weights), weights.shape)
         return self.descend(land, most, slack)
 
+    def follow(self, fit: Fit) -> Effort:
+        """Meshes, norms, the control variate and the dither follow the control that was found."""
+        self.trials.follow(fit.trial, fit.weights)
+        if self.trials.dithers:
+            self.trials.shake(_DITHER * self.tolerance * fit.controller(*self.trials.spread.samples).std(axis=0))
+        return self.weigh(fit)
+
+    def weigh(self, fit: Fit) -> Effort:
+        effort = measure_effort(fit.trial, fit.controller, self.trials.spread, fit.landscape.curvature, fit.point.cost)
+        self._stringency = effort.stringency if effort.stringency.max() > 1 else None
+        return effort
+
     def on_finer_grid(self, fit: Fit, rung: Rung) -> Point:
         finer = self.trials.at(rung.level + 1, rung.detail, fit.duals)
-        return finer(_carried(fit.controller, finer), self.trials.noise(rung), backward=False)
+        return finer(finer.carried(fit.controller), self.trials.noise(rung), backward=False)
 
     def note(self, fit: Fit, error: float, why: str) -> None:
         """The best answer so far, and `why` it does not meet the tolerance, if it does not."""
@@ -78,12 +95,12 @@ class Fitter:
             found,
             trial.grid.times,
             History.thinned(self._history),
-            converged=not why,
-            control_error=error,
+            converged=False,  # until the check has spoken
+            control_error=error if error is not None and error < 1 else None,
             duals=duals or trial.objective.duals,
             coefficients=trial.family.coefficients(found.rows),
             tolerance=self.tolerance,
-            shortfall=self.budget.shortfall(why),
+            shortfall=why,
         )
 
 
@@ -118,9 +135,3 @@ class Fits:
     def loosen(self, slack: float) -> None:
         """Later solves may stop this many times short of the full accuracy."""
         self._slack = slack
-
-
-def _carried(controller: Controller, trial: Trial) -> Array:
-    if controller.law.plain:
-        return trial.project(controller.rows_at(trial.times))
-    return np.ascontiguousarray(trial.family.fit(controller, trial.times))

@@ -4,17 +4,22 @@ import logging
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from symsoc.arrays import TINY
 from symsoc.errors import TooLargeError
 from symsoc.runtime.divergence import diverged
 from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
-from symsoc.solvers.adaptive.breakdown import MOST_FAILURES, Breakdown, unbounded
-from symsoc.solvers.adaptive.budget import OutOfBudget
 from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import Fits, Fitter
 from symsoc.solvers.adaptive.trials import Rung
+from symsoc.solvers.check import Claim, Verdict, check, judged
+from symsoc.solvers.effort import Effort
+from symsoc.solvers.optimiser.breakdown import MOST_FAILURES, Breakdown, unbounded
+from symsoc.solvers.optimiser.budget import OutOfBudget
 from symsoc.solvers.outcome import Outcome
+from symsoc.solvers.rival import Challenge
 
 _log = logging.getLogger("symsoc")
 
@@ -23,6 +28,8 @@ _FEEDBACK_SLACK = 10  # a feedback's error may be this many times the tolerance
 _LEAST_GAIN = 1e-2  # of the control's energy
 _NEAR, _MOST_SLACK = 4, 5  # beyond this many targets, solves may be loose in proportion; up to this factor
 _WORTH_OF_REST, _WORTH_OF_OPTIMISER = 8, 5  # an axis is refined if its error is at least one part in so many of each
+_MOST_RIVALS = 5
+_STRICTER = 3  # fits are solved again if the norm of errors grows by more
 _GROWTH_AFTER_FAILURE = 4  # of the sample, whose luck may have been the cause
 
 
@@ -47,23 +54,48 @@ class Ladder:
         self.feedback, self.steps = self.request.policy.feedback, Steps(fitter, self.fits)
         mesh = [Mesh(fitter, self.fits)] * self.request.family(self.trials.spread, 0).refinable
         self.axes: list[Axis] = [self.steps, *mesh, Sample(fitter, self.fits)]
+        self._claim: Claim  # of the last rung that was judged
+        self._strictness = 1.0  # it doubles each time that the check finds a better control
 
     def run(self) -> Outcome:
+        budget, verdict = self.fitter.budget, None
         try:
-            self._climb(*explore(self.fitter))
+            verdict, stop = self._search()
         except OutOfBudget:
-            pass
-        except TooLargeError:  # the next rung would not fit in memory
+            stop = f"within {budget}"
+        except TooLargeError:
             if not self.fitter.has_estimate:
                 raise
+            stop = "before finer steps or meshes ran out of memory"
         assert self.request.best
-        return self.request.best()
+        outcome = self.request.best()
+        if verdict is None or self._claim.controller is not outcome.controller:
+            known = self._claim if self.fitter.has_estimate else self._rough_claim(outcome)
+            verdict = check(self.request, known, None, budget.deadline)
+        why = stop and f"The tolerance was not met {stop}{': ' * bool(outcome.shortfall)}{outcome.shortfall}."
+        return judged(self.request, outcome, verdict, why, budget.deadline)
 
-    def _climb(self, first: Fit, idle_cost: float) -> None:
+    def _rough_claim(self, outcome: Outcome) -> Claim:
+        ranges = np.nan_to_num(np.abs(self.request.instance.initial_excess))
+        return Claim(outcome.controller, len(outcome.times), np.nan, np.inf, 0.0, self.fitter.tolerance, ranges)
+
+    def _search(self) -> tuple[Verdict | None, str]:
+        """The last verdict, and why the search stopped if that was not for passing the check."""
+        beaten = None
+        for _ in range(_MOST_RIVALS):
+            verdict, stop = self._climb(*explore(self.fitter))
+            if verdict is None or verdict.rival is None:
+                return verdict, stop
+            if beaten and self._claim.ranges.size and self._claim.cost > beaten.cost - beaten.tolerance * beaten.scale:
+                return replace(verdict, faults=[], rival=None), ""  # it was better only by breaking a constraint
+            beaten, self.request.guess, self._strictness = self._claim, verdict.rival, 2 * self._strictness
+        return verdict, f"in {_MOST_RIVALS} searches"
+
+    def _climb(self, first: Fit, idle_cost: float) -> tuple[Verdict | None, str]:
         budget, trials, failures, looks = self.fitter.budget, self.trials, 0, 0
         rung = replace(trials.first_rung, level=0 if self.request.steps else self.steps.compared - 1)
         self.fits.restart(trials.first_rung, first)
-        if self.feedback:  # it was only sketched
+        if self.feedback or self.fitter.weigh(first).stringency.max() > _STRICTER:  # it was only sketched
             self.fits.retire()
         while True:
             used = budget.used
@@ -75,23 +107,59 @@ class Ladder:
                 failures += not breakdown.diverged
                 rung = self._start_again(rung, first, breakdown, failures)
                 continue
-            if self.feedback:
-                trials.follow(fit.trial, fit.weights)
-                if looks < MOST_LOOKS and not trials.spread.resembles(fit.landscape.spread):
-                    looks += 1  # the errors were measured where the paths no longer go
-                    self.fits.retire()
-                    continue
+            effort = self.fitter.follow(fit) if self.feedback else self.fitter.weigh(fit)
+            moved = self.feedback and not trials.spread.resembles(fit.landscape.spread)
+            if looks < MOST_LOOKS and (moved or np.any(effort.stringency > _STRICTER * fit.landscape.stringency)):
+                looks += 1  # the errors were measured where the paths no longer go, or by too lax a norm
+                self.fits.retire()
+                continue
             errors["optimiser"] = Error(fit.remaining)
-            errors, target = self._judge(rung, errors, self._target(fit, idle_cost))
-            room = (1 - budget.used) / max(budget.used - used, TINY)
-            if errors.total <= target or room < _LEAST_ROOM or not (finer := self._refined(rung, errors, target, room)):
-                return
+            self._claim = self._claim_for(rung, effort)
+            errors, target = self._judge(rung, errors, self._target(fit, idle_cost) / self._strictness)
+            verdict, room = None, (1 - budget.used) / max(budget.used - used, TINY)
+            if errors.total > target:
+                finer = self._refined(rung, errors, target, room)
+            else:
+                verdict = check(self.request, self._claim, self._challenge(fit), budget.deadline)
+                if not verdict.failures or verdict.rival or verdict.is_final:
+                    return verdict, "in a way that finer steps could mend" * verdict.is_final
+                finer = self._mended(rung, verdict)
+            if room < _LEAST_ROOM:
+                return verdict, f"within {budget}"
+            if finer is None:
+                return verdict, "on the `steps` that were given" if self.request.steps else "by any refinement"
             if finer.paths != rung.paths:
                 self.fits.retire()
             rung = finer
             self.fits.loosen(min(max(errors.total / (_NEAR * target), 1), _MOST_SLACK))
             if not self.feedback:  # only its control variate follows the paths, and only if it goes on
                 trials.follow(fit.trial, fit.weights)
+
+    def _claim_for(self, rung: Rung, effort: Effort) -> Claim:
+        fit, tolerance, (cost, doubt) = self.fits[rung], self.fitter.tolerance, self.steps.claimed_cost(rung)
+        prices = (fit.trial.objective.shares * np.abs(fit.duals.multipliers)).sum(axis=0)
+        doubt += tolerance * float(
+            prices @ fit.ranges
+        )  # the search's other levels meet the constraints a little otherwise
+        steps = fit.trial.grid.steps
+        return Claim(fit.controller, steps, cost, doubt, effort.scale, tolerance, fit.ranges, self.trials.tail)
+
+    def _challenge(self, fit: Fit) -> Challenge:
+        trial, trials = fit.trial, self.trials
+        paths, curvature = trials.first_rung.paths, fit.landscape.curvature if self.feedback else None
+        return Challenge(
+            trial.family, trial.grid, trials.spread, paths, trial.knots, fit.duals, trials.dither, curvature
+        )
+
+    def _mended(self, rung: Rung, verdict: Verdict) -> Rung | None:
+        """The check has seen what the search did not: in a tail, between its steps, or beyond its sample."""
+        if verdict.tail is not self.trials.tail:
+            self.trials.stratify(verdict.tail)
+            self.fits.retire()
+            return replace(rung, paths=self.trials.noise(rung).paths)
+        finer = self.steps.refined(rung) or rung
+        finer = self.axes[-1].refined(finer) or finer
+        return None if finer == rung else finer
 
     def _start_again(self, rung: Rung, first: Fit, breakdown: Breakdown, failures: int) -> Rung:
         refined = self.trials.refine()
@@ -108,9 +176,11 @@ class Ladder:
         fit, slips, tolerance, why = self.fits[rung], self._slips(rung, errors), self.fitter.tolerance, ""
         if errors.total > target:
             why = f"the control's error is bounded by {errors}, against a target of {target:.1e}"
+            if errors.total >= 1:
+                why = f"the control's error could not be estimated, for the {max(errors, key=errors.of)}"
         elif slips.total > tolerance:
             why = f"the constraints may be off by {slips} of their range"
-        self.fitter.note(fit, errors.total, why)
+        self.fitter.note(fit, errors.total / math.sqrt(fit.landscape.stringency.min()), why)
         _log.debug("%d steps, %d weights, %d paths: %s", fit.trial.grid.steps, fit.weights.size, rung.paths, errors)
         return (errors, target) if errors.total > target else (slips, tolerance)
 
@@ -118,6 +188,8 @@ class Ladder:
         """Along the axis with the largest error that it can reduce. None if that would not help."""
         sampling, optimiser = errors.of(Sample.name), errors.of("optimiser")
         open_axes = [axis for axis in self.axes if axis.name in errors and axis.refined(rung)]
+        if self.fits[rung].landscape.is_walled and rung.paths > 1 and optimiser > target / 2:
+            return self.steps.refined(rung)  # long steps overshoot a wall that the true paths do not reach
         needs = {axis: errors[axis.name].bound - errors[axis.name].noise * sampling for axis in open_axes}
         worst = max(needs, key=lambda axis: needs[axis] * axis.priority, default=None)
         least = max((errors.total - optimiser) / _WORTH_OF_REST, min(optimiser, target) / _WORTH_OF_OPTIMISER)
@@ -140,10 +212,11 @@ class Ladder:
         tolerance = self.fitter.tolerance
         if not self.feedback:
             return tolerance
-        if self.request.guess or not fit.energy:
+        energy = fit.energy / fit.landscape.stringency.max()
+        if not energy or not math.isfinite(idle_cost):
             return _FEEDBACK_SLACK * tolerance
-        gain = max(abs(idle_cost - fit.point.cost), _LEAST_GAIN * fit.energy)
-        return min(_FEEDBACK_SLACK * tolerance, math.sqrt(2 * tolerance * gain / fit.energy))
+        gain = max(abs(idle_cost - fit.point.cost), _LEAST_GAIN * energy)
+        return min(_FEEDBACK_SLACK * tolerance, math.sqrt(2 * tolerance * gain / energy))
 
 
 def _require_plausible(fit: Fit, first: Fit, idle_cost: float) -> None:

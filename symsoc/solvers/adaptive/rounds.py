@@ -8,11 +8,11 @@ import numpy as np
 
 from symsoc.arrays import TINY, Array
 from symsoc.runtime.lagrangian import Point
-from symsoc.solvers.adaptive.breakdown import infeasible
 from symsoc.solvers.adaptive.fit import Fit
-from symsoc.solvers.adaptive.landscape import Landscape
-from symsoc.solvers.adaptive.quasi_newton import Function, Minimum, Unbounded
 from symsoc.solvers.multipliers import Multipliers
+from symsoc.solvers.optimiser.breakdown import infeasible
+from symsoc.solvers.optimiser.landscape import Landscape
+from symsoc.solvers.optimiser.quasi_newton import Function, Minimum, Unbounded
 
 _RAISE, _MOST_RAISES = 10, 12  # of a penalty
 _MOST_PROBES = 3  # raises that serve only to show how far the control still is from its limit
@@ -43,8 +43,10 @@ class Rounds:
     def _measure_ranges(self) -> Array:
         """What each constrained quantity covers, or at least part of what the control moves it by."""
         covered = self._objective.covered_ranges(self._at.point.excess)
-        reach = np.sqrt(self._driver.compliance * self._land.energy(self._at.weights))
-        return np.max([covered, _LEAST_OF_REACH * reach, _LEAST_OF_START * self._first + TINY], axis=0)
+        energy = self._land.energy(self._at.weights) / self._land.stringency.max()
+        reach = np.sqrt(self._driver.compliance * energy)
+        ranges = np.max([covered, _LEAST_OF_REACH * reach, _LEAST_OF_START * self._first + TINY], axis=0)
+        return np.minimum(ranges, self._objective.paths.instance.widest_ranges)
 
     def _harden(self, which: Array, penalties: Array) -> None:
         self._driver.set_penalties(which, penalties)
@@ -114,7 +116,9 @@ class Rounds:
             if raises.max() > _MOST_RAISES:
                 break
             if (which := slow & unmet | probed).any():
-                fallback = (abs(point.cost) or 1) / np.where(violation > 0, violation, 1) ** 2
+                fallback = (land.trial.paths.instance.magnitude(point.cost) or 1) / np.where(
+                    violation > 0, violation, 1
+                ) ** 2
                 self._harden(which, np.where(objective.penalties > 0, _RAISE * objective.penalties, fallback))
         worst = int(np.argmax(violation / self._ranges))
         raise infeasible(land.trial, point.excess, worst, violation[worst])

@@ -7,21 +7,22 @@ from symsoc.control.law import Law
 from symsoc.errors import ProblemError
 from symsoc.model import reading
 from symsoc.model.features import PATH_GRADIENTS
-from symsoc.runtime.kernel import Kernel, path_kernel
+from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.launch import single_threaded_blas
-from symsoc.schemes.second_order import HELD, SECOND_ORDER
-from symsoc.solvers.adaptive.budget import Budget
 from symsoc.solvers.adaptive.fitter import Fitter
 from symsoc.solvers.adaptive.ladder import Ladder
 from symsoc.solvers.adaptive.training import Training
 from symsoc.solvers.adaptive.trials import Trials
+from symsoc.solvers.optimiser.budget import Budget
+from symsoc.solvers.optimiser.landscape import search_kernel
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Request, Solver
 
 # The default amounts of work, in operations on one lane. A core does some 4e10 a second.
 _OPEN_LOOP_WORK = 1e12
 _FEEDBACK_WORK = 3e12
-_TRAINING_WORK = 2e12
+_TRAINING_WORK = 1.5e12
+_SEARCH_SHARE = 0.85  # of a time limit; the check and the cost get the rest
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Adaptive(Solver):
 
     tolerance: for an open-loop control, its relative L2 error. For feedback, the share of the gain that may be left;
     except for a network, the control's error along the paths must also be within ten times the tolerance.
-    time_limit: seconds, for all but compiling. It replaces the default limit on work.
+    time_limit: seconds, for the search, its check and the cost, but not for compiling.
+    It replaces the default limit on work.
     """
 
     tolerance: float = 1e-3
@@ -46,15 +48,14 @@ class Adaptive(Solver):
             object.__setattr__(self, "time_limit", reading.positive(self.time_limit, "time_limit"))
 
     def kernel(self, request: Request, law: Law) -> Kernel:
-        system = request.instance.system
-        scales_noise = law.flexible and system.control_scales_noise
-        return path_kernel(system, HELD if scales_noise else SECOND_ORDER, law, single=not system.model.is_random)
+        return search_kernel(request.instance.system, law)
 
     def run(self, request: Request) -> Outcome:
-        trials = Trials(request, self.kernel)
-        feedback = request.policy.feedback
+        trials, feedback = Trials(request, self.kernel), request.policy.feedback
+        stochastic = request.family(trials.spread, 0).stochastic
+        work = _TRAINING_WORK if stochastic else _FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK
         with single_threaded_blas() if feedback else contextlib.nullcontext():
-            if request.family(trials.spread, 0).stochastic:
-                return Training(trials, self.tolerance, Budget(_TRAINING_WORK, self.time_limit)).run()
-            budget = Budget(_FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK, self.time_limit)
+            budget = Budget(work, self.time_limit, _SEARCH_SHARE)
+            if stochastic:
+                return Training(trials, self.tolerance, budget).run()
             return Ladder(Fitter(trials, self.tolerance, budget)).run()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from symsoc.policies.policy import Spread
 from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.lagrangian import Duals
-from symsoc.runtime.noise import TRAINING, Noise, sobol_table, stream
+from symsoc.runtime.noise import TRAINING, Noise, Tail, sobol_table, stream
 from symsoc.runtime.paths import Paths
 from symsoc.solvers.solver import Request
 from symsoc.solvers.starting import first_weights, pilot_noise, resting_spread, scout, stabiliser
@@ -50,16 +50,31 @@ class Trials:
         )
         self._knots = span(knots) if request.policy.feedback else self.grid
         self._paths: dict[int, Paths] = {}
+        self._noises: dict[int, Noise] = {}
+        self.tail: Tail | None = None
+        self.dither: Array | None = None
         self.spread = resting_spread(instance)
         # Compiling, and the first use of SciPy, happen now: outside any time limit.
         first = kernel(request, request.family(self.spread, 0).law)
         _ = first.library, instance.model.is_random and sobol_table(first.source.lanes // 2)
+        self.dithers = any(field.name == "dither" for field in first.source.fields)
         paths = _PATHS if instance.system.states <= _LARGE else _PATHS_IF_LARGE
         paths = paths if request.policy.feedback or instance.system.control_scales_noise else _FEW_PATHS
         self.first_rung = Rung(level=0, detail=1, paths=paths if instance.model.is_random else 1)
 
     def noise(self, rung: Rung) -> Noise:
-        return _training_noise(self.request.seed, rung.paths)
+        """The same object each time, for which a kernel skips its set-up."""
+        if rung.paths not in self._noises:
+            plain = Noise(stream(self.request.seed, TRAINING), rung.paths, REPLICATES, dither=self.dither)
+            self._noises[rung.paths] = plain.towards(self.tail)
+        return self._noises[rung.paths]
+
+    def stratify(self, tail: Tail | None) -> None:
+        self.tail, self._noises = tail, {}
+        self.first_rung = replace(self.first_rung, paths=self.noise(self.first_rung).paths)
+
+    def shake(self, dither: Array) -> None:
+        self.dither, self._noises = dither, {}
 
     def at(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
         """With the steps halved `level` times. A feedback varies smoothly in time, on fewer knots than steps."""
@@ -74,7 +89,7 @@ class Trials:
                 self._paths[grid.halvings] = paths
         if spread.baseline is not None:
             paths.use_baseline(spread.times, spread.baseline)
-        return Trial(family, paths, self._knot_times(level) if request.policy.feedback else None, duals)
+        return Trial(family, paths, self._knots.halved(level).knots if request.policy.feedback else None, duals)
 
     def follow(self, trial: Trial, weights: Array) -> None:
         """Meshes, metrics and the control variate follow the paths."""
@@ -84,10 +99,6 @@ class Trials:
     def follow_spread(self, spread: Spread) -> None:
         self.spread = spread
 
-    def _knot_times(self, level: int) -> Array:
-        knots = self._knots.halved(level)
-        return np.sort(np.concatenate([knots.times, knots.times[knots.breaks[1:-1] << level]]))
-
     def refine(self) -> bool:
         """Halves the steps of every level, if that is allowed."""
         if self.request.steps or self.grid.steps >= MOST_STIFF_STEPS:
@@ -96,19 +107,20 @@ class Trials:
         return True
 
     def stabilise(self, noise: Noise, detail: int | None) -> None:
-        """Refines until the paths under the starting control no longer blow up, then looks at where they go."""
+        """Refines until the first paths no longer blow up or overshoot a wall, then looks at where they go."""
 
         def sizes(level: int) -> Array:
             trial = self.at(level, detail)
             point = trial(first_weights(self.request, trial), noise)
-            return np.array([abs(point.value), np.abs(point.gradient).max()]) + TINY
+            return np.array([abs(point.value), np.abs(point.gradient).max(), point.outside]) + TINY
 
         coarse = sizes(0)
         for _ in range(_MOST_STABILISINGS):
             fine = coarse if self.request.steps else sizes(1)
             # A gradient that is zero but for rounding may differ by any factor, so it counts only if there is no cost.
             pair = np.array([coarse, fine])[:, int(coarse[0] <= TINY)]
-            if np.isfinite([coarse, fine]).all() and not diverged(pair.max(), pair.min()):
+            overshoots = fine[2] < coarse[2] / 2
+            if np.isfinite([coarse, fine]).all() and not diverged(pair.max(), pair.min()) and not overshoots:
                 break
             if not self.refine():
                 trial = self.at(0, detail)
@@ -117,8 +129,3 @@ class Trials:
                 raise divergence(trial.paths, trial.rows(first_weights(self.request, trial)), noise, what, advice)
             coarse = fine
         self.spread = scout(self.request, lambda spread: self.at(0, detail, spread=spread))
-
-
-@functools.lru_cache  # a kernel that meets the same object again skips its set-up
-def _training_noise(seed: int, paths: int) -> Noise:
-    return Noise(stream(seed, TRAINING), paths, REPLICATES)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.estimates.extrapolation import STRAYS
 from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import CHOICES, Noise, stream
@@ -49,7 +50,7 @@ def settle_open_loop(
         for _ in range(12):
             moved = trial.project(u - rate * steps * point.gradient)
             there = trial(moved, noise)
-            if there.value <= ceiling and there.is_finite:
+            if there.value <= ceiling and there.is_finite and there.outside <= point.outside + STRAYS:
                 break
             rate /= 4
         if diverged(moved) or diverged(there.value) or not there.is_finite:

@@ -1,6 +1,7 @@
 """The paper's grid solver."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +21,11 @@ from symsoc.runtime.kernel import Kernel, make_kernel
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import TRAINING, Noise, stream
 from symsoc.schemes.grid import LANES
+from symsoc.solvers.check import Claim, Verdict, check, judged
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.paper import fixed_point
 from symsoc.solvers.paper.descent import Descent
+from symsoc.solvers.rival import Challenge
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
 from symsoc.solvers.starting import first_weights, scout
 from symsoc.solvers.trial import Trial
@@ -34,11 +37,15 @@ _USUAL_POINTS = {False: {1: 65, 2: 33, 3: 15}, True: {1: 201, 2: 41, 3: 15}}
 _MOST_ITERATIONS = 2000
 _MOST_MESHES = 6
 _ROUGH = 3e-2
+_TOLERANCE = 0.015  # of the gain: 2%, less what a rival may itself fall short by
+_LEAST_OF_GAIN, _LEAST_OF_COST = 0.03, 1e-4
+_MOST_HALVINGS = 2  # of the steps, if the check fails
+_RIVAL_DETAIL, _RIVAL_KNOTS, _RIVAL_PATHS = {1: 3, 2: 2, 3: 1}, 6, {False: 256, True: 2048}
 
 
 @dataclass(frozen=True)
 class Grid(Solver):
-    """The scheme (3.21) with the iteration (3.24), for 1 to 3 states, on 50 steps unless `solve` is given `steps`.
+    """The scheme (3.21) with the iteration (3.24), for 1 to 3 states, on 50 steps, or more if they fail the check.
 
     points: L, the mesh points along each state.  samples: M, or None for Gauss-Hermite quadrature.  paths: Q.
     iterations, rate: K and r. With None, they are found: the iteration stops when it has converged.
@@ -61,6 +68,10 @@ class Grid(Solver):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, read(getattr(self, name), name))
 
+    @property
+    def is_literal(self) -> bool:
+        return self.rate is not None
+
     def kernel(self, request: Request, law: Law) -> Kernel:
         instance = request.instance
         return make_kernel(instance.system, ("grid", law.raw), lambda: grid_spec(instance.system, law))
@@ -75,7 +86,37 @@ class Grid(Solver):
 
     def run(self, request: Request, supplied: tuple[Array, Array] | None = None) -> Outcome:
         """`supplied`: normals for the paths (K, Q, N * k) and for the samples (K * N, M, k), in place of our own."""
-        meshing = _Meshing(self, request, self._setting(request, "points"), self._setting(request, "domain"))
+        if self.rate is not None and self.iterations is not None:
+            return self._solve(request, USUAL_STEPS, supplied)[0]
+        for halvings in range(_MOST_HALVINGS + 1):
+            outcome, spread, gain = self._solve(request, USUAL_STEPS << halvings, supplied)
+            verdict = _check(request, outcome, spread, gain)
+            is_stuck = request.steps and (halvings or not verdict.rival)
+            if not (outcome.converged and verdict.failures) or verdict.is_final or is_stuck:
+                break
+            request.guess = verdict.rival or request.guess
+        why = "Grid was not within 2% of the best; Adaptive() may be." * bool(verdict.failures)
+        return judged(request, outcome, verdict, outcome.shortfall or why)
+
+    def _solve(
+        self, request: Request, steps: int, supplied: tuple[Array, Array] | None
+    ) -> tuple[Outcome, Spread, float]:
+        """With where its paths go, and what it saves over the control that does nothing."""
+        meshing = _Meshing(self, request, steps, self._setting(request, "points"), self._setting(request, "domain"))
+        outcome = self._on(meshing, supplied)
+        if outcome.converged is None:
+            return outcome, meshing.spread, math.nan
+        trial = meshing.trial(None)
+        assert isinstance(trial.paths, MeshPaths)
+        idle, own = first_weights(dataclasses.replace(request, guess=None), trial), trial.carried(outcome.controller)
+        idle_cost, cost = (trial.paths.costs_only(weights, meshing.noise) for weights in (idle, own))
+        gain, size = abs(np.nan_to_num(idle_cost - cost, nan=np.inf)), request.instance.magnitude(cost)
+        # A start that blows up must not make the test lax, nor one that is optimal make it endless.
+        stake = min(gain, max(size, _LEAST_OF_GAIN * gain * (gain < size / _LEAST_OF_COST)))
+        return outcome, trial.spread(own, meshing.noise), max(stake, _LEAST_OF_COST * size)
+
+    def _on(self, meshing: "_Meshing", supplied: tuple[Array, Array] | None) -> Outcome:
+        request = meshing.request
         if self.rate is None:
             return meshing.settle(self.samples, self.iterations)
         if not meshing.is_fixed:  # the mesh must cover the whole way from the start to the answer
@@ -111,6 +152,21 @@ class Grid(Solver):
         return descent.outcome(converged=converged, adjoint=paths.adjoint(), shortfall=_shortfall(converged, most))
 
 
+def _check(request: Request, outcome: Outcome, spread: Spread, gain: float) -> Verdict:
+    """Grid is first order, so it claims no cost: only that no control is better by 2% of the gain."""
+    instance, feedback = request.instance, request.policy.feedback
+    claim = Claim(outcome.controller, len(outcome.times) - 1, math.nan, _TOLERANCE * gain, gain, _TOLERANCE)
+    family = (
+        Surface().family(instance, spread, _RIVAL_DETAIL[instance.system.states], 0)
+        if feedback
+        else request.family(spread)
+    )
+    grid = TimeGrid.over(instance.horizon, max(claim.steps // 2, USUAL_STEPS // 2), instance.breaks)
+    knots = TimeGrid.over(instance.horizon, _RIVAL_KNOTS, instance.breaks).knots if feedback else None
+    paths = _RIVAL_PATHS[feedback] if instance.model.is_random else 1
+    return check(request, claim, Challenge(family, grid, spread, paths, knots) if outcome.converged else None)
+
+
 def _shortfall(converged: bool | None, most: int) -> str:
     return f"The grid iteration had not converged after {most:,} iterations." if converged is False else ""
 
@@ -118,11 +174,11 @@ def _shortfall(converged: bool | None, most: int) -> str:
 class _Meshing:
     """Solves on a mesh that follows the paths, as the control changes them."""
 
-    def __init__(self, solver: Grid, request: Request, points: Any, domain: Any) -> None:
+    def __init__(self, solver: Grid, request: Request, steps: int, points: Any, domain: Any) -> None:
         self.solver, self.request, self.domain = solver, request, domain
         instance, states = request.instance, request.instance.system.states
         self.grid = TimeGrid.over(
-            instance.horizon, request.steps or USUAL_STEPS, instance.breaks, exactly=bool(request.steps)
+            instance.horizon, request.steps or steps, instance.breaks, exactly=bool(request.steps)
         )
         usual = (
             int(

@@ -11,6 +11,7 @@ from symsoc import limits
 from symsoc.arrays import Array
 from symsoc.control.law import Law
 from symsoc.errors import SolveError
+from symsoc.estimates.extrapolation import STRAYS
 from symsoc.model import reading
 from symsoc.model.features import PATH_GRADIENTS
 from symsoc.policies.policy import Metric, Spread
@@ -31,6 +32,7 @@ from symsoc.system.time_grid import TimeGrid
 
 _ROUNDS = 400  # in which means and multipliers are brought up to date
 _SHAKE = 0.005  # the variance that noise may give the weights, in squared units
+_STILL, _PUSH = 1e-9, 1e-2  # in units
 _RETRIES = 4  # at a tenth of the rate, if a rate that we chose diverges
 
 
@@ -54,6 +56,10 @@ class SGD(Solver):
         limits.require_at_most(self.iterations * self.batch, 10**14, "paths in all", "Use fewer `iterations`.")
         if self.rate is not None and not callable(self.rate):
             object.__setattr__(self, "rate", reading.positive(self.rate, "rate"))
+
+    @property
+    def is_literal(self) -> bool:
+        return self.rate is not None
 
     def kernel(self, request: Request, law: Law) -> Kernel:
         system = request.instance.system
@@ -84,6 +90,7 @@ class SGD(Solver):
             descent = Descent(request, trial, weights, noise, scales, self.iterations, self.iterations)
             return self._descend(descent, tuning, self.rate, 0.0)
         assert tuning
+        weights = weights if request.guess else tuning.off_a_standstill(weights, request.seed)
         for attempt in range(_RETRIES + 1):
             descent = Descent(
                 request, trial, weights, noise, tuning.scales / self.batch, self.iterations, self.iterations // 2
@@ -122,6 +129,7 @@ class _Tuning:
             raise divergence(
                 trial.paths, weights, noise, "The first iteration diverged", "Use more `steps`, or a `guess`."
             )
+        self._outside = 2 * point.outside
         steps, metric = np.ones(1), Metric()
         if trial.objective.constraints:
             steps = measure_curvature(trial, weights, noise, point).steps(trial)
@@ -135,6 +143,8 @@ class _Tuning:
         curvature = measure_curvature(trial, weights, noise, point, pointwise=bool(mesh))
         self.scales = curvature.steps(trial) / trial.family.sizes**2
         units = np.where(curvature.units > 0, curvature.units, 1)[trial.family.groups] / trial.family.sizes
+        slopes = np.bincount(trial.family.groups, np.abs(point.gradient * self.scales / units).max(axis=0))
+        self._standstill = (slopes < _STILL)[trial.family.groups] * trial.family.offsets * units
         self.rate = 0.7 / self._largest_eigenvalue(request, trial, weights, noise, units)
         # Noise should shake the weights by only a small part of a unit.
         few = [
@@ -161,10 +171,18 @@ class _Tuning:
             largest = max(largest, float(np.linalg.norm(vector) / change))
         return largest
 
+    def off_a_standstill(self, weights: Array, seed: int) -> Array:
+        """A start where a control has no slope may be a saddle or a kink, which noise alone may never leave."""
+        push = np.random.default_rng(stream(seed, CHOICES)).normal(size=weights.shape[1]) / 2 + 1
+        return self.trial.project(weights + _PUSH * self._standstill * push) if self._standstill.any() else weights
+
     def judged(self, outcome: Outcome) -> Outcome:
         """SGD has no stopping test, but a control that plainly breaks a constraint must not pass in silence."""
         noise = dataclasses.replace(self.noise, paths=1 if self.noise.paths == 1 else 1 << 14)
-        violation, relation = self.multipliers.worst_violation(outcome.controller.rows, noise)
+        point = self.trial(outcome.controller.rows, noise, backward=False)
+        if point.outside > self._outside + STRAYS:
+            raise SolveError("The descent left where the cost is defined. Lower the `rate`, or use Adaptive().")
+        violation, relation = self.multipliers.worst_violation(point.excess)
         why = f"{relation} is off by {violation:.0%} of its range. Use more iterations, or Adaptive()."
         return dataclasses.replace(outcome, converged=False, shortfall=why) if violation > 0.1 else outcome
 

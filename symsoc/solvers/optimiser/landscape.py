@@ -5,28 +5,40 @@ import math
 import numpy as np
 
 from symsoc.arrays import TINY, Array
+from symsoc.control.law import Law
+from symsoc.estimates.extrapolation import STRAYS
 from symsoc.policies.policy import Rigid, Spread
 from symsoc.runtime.divergence import divergence
+from symsoc.runtime.kernel import Kernel, path_kernel
 from symsoc.runtime.lagrangian import Point
-from symsoc.runtime.noise import Noise
-from symsoc.solvers.adaptive.breakdown import Breakdown
-from symsoc.solvers.adaptive.budget import Budget
-from symsoc.solvers.adaptive.kinks import Kinks
-from symsoc.solvers.adaptive.quasi_newton import Function, Minimum, QuasiNewton
-from symsoc.solvers.curvature import measure_curvature
+from symsoc.runtime.noise import CHOICES, Noise, stream
+from symsoc.schemes.second_order import HELD, SECOND_ORDER
+from symsoc.solvers.curvature import Curvature, measure_curvature
+from symsoc.solvers.optimiser.breakdown import Breakdown
+from symsoc.solvers.optimiser.budget import Budget
+from symsoc.solvers.optimiser.kinks import Kinks
+from symsoc.solvers.optimiser.quasi_newton import Function, Minimum, QuasiNewton
 from symsoc.solvers.trial import Trial
+from symsoc.system.system import System
 
+_WAVES = 6
 _NEGLIGIBLE = 1e-9  # of a control's unit: a smaller control has no relative error
 _WORK_A_WEIGHT = 300  # what the optimiser spends in an iteration
 # How far replicates may disagree at a new point: times their first scatter, and as a share of the control's energy.
 _SCATTER_GROWTH, _SCATTER_FLOOR = 10, 1e-2
 
 
+def search_kernel(system: System, law: Law) -> Kernel:
+    scales_noise = law.flexible and system.control_scales_noise
+    return path_kernel(system, HELD if scales_noise else SECOND_ORDER, law, single=not system.model.is_random)
+
+
 class Landscape:
     def __init__(
-        self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget, rigid: bool = False
-    ) -> None:
-        """`rigid`: only add functions of time to the control."""
+        self, trial: Trial, weights: Array, noise: Noise, spread: Spread, budget: Budget, rigid: bool = False,
+        stringency: Array | None = None, curvature: Curvature | None = None,
+    ) -> None:  # fmt: skip
+        """`rigid`: only add functions of time to the control. `stringency` is that of `Effort`."""
         self.trial, self.noise, self.spread, self._budget = trial, noise, spread, budget
         self._charged = trial.paths.work_done
         point = trial(weights, noise)
@@ -36,29 +48,43 @@ class Landscape:
         self.metric = trial.family.metric(trial.times, weights)
         self._preconditioner = Rigid(trial.family) if rigid else self.metric
         self._scatter = float(np.std(point.sums.cost))
-        self.curvature = measure_curvature(trial.unpenalised(), weights, noise, point)
+        self.curvature = curvature or measure_curvature(trial.unpenalised(), weights, noise, point)
         self._steps, self.mass = self.curvature.steps(trial), trial.mass[:, None] / trial.grid.times[-1]
+        self.stringency = np.ones(trial.paths.instance.system.controls) if stringency is None else stringency
+        by_group = trial.family.groups_are_controls and stringency is not None
+        self._plain_mass, self.is_walled = self.mass, False
+        self.mass = self.mass * (self.stringency[trial.family.groups] if by_group else self.stringency.max())
+        if trial.family.stochastic:  # it has no Gram matrix to say how its weights add up
+            self._steps = self._steps / trial.family.sizes**2
         self.least_size = _NEGLIGIBLE * self.curvature.units.max() or TINY
         self.start = Minimum(weights, self._smoothed(weights, point), np.inf)
         if kinks := Kinks.of(trial, weights, self.curvature.units.max()):
             self.start = Minimum(kinks.project(weights), trial(kinks.project(weights), noise), np.inf)
         curved = trial.paths.source.projects and bool(trial.paths.instance.model.control_set)
-        self.optimiser = QuasiNewton(self, kinks or trial, curved, None if curved else self.curvature.overrated)
+        self.optimiser = QuasiNewton(self, kinks or trial, curved, self.curvature.overrated)
+        self.project = (kinks or trial).project
         self.hop = kinks.hop if kinks else None
 
     def newton(self, gradient: Array) -> Array:
         return self._steps * self._preconditioner.solve(gradient)
 
     def norm(self, change: Array) -> float:
-        """The root mean square of the change in the control, along the paths."""
+        """The root mean square of the change in the control, along the paths, at its stringency."""
         return math.sqrt(abs(np.vdot(change * self.mass, self.metric.apply(change))))
 
     def size(self, weights: Array) -> float:
-        return max(self.norm(weights), self.least_size)
+        return max(math.sqrt(abs(np.vdot(weights * self._plain_mass, self.metric.apply(weights)))), self.least_size)
 
     def energy(self, weights: Array) -> float:
         """Twice what the cost would rise by if the control were wrong by its own size."""
         return abs(float(np.vdot(weights / self._steps, self.metric.apply(weights))))
+
+    def disturbance(self, seed: int, *number: int) -> Array:
+        """A few slow waves in each control, about a unit high."""
+        trial, units = self.trial, self.curvature.units
+        phases = np.outer(trial.times / trial.grid.times[-1], np.pi * np.arange(_WAVES))
+        heights = np.random.default_rng(stream(seed, CHOICES, *number)).normal(size=(_WAVES, len(units)))
+        return (np.cos(phases) @ heights * units)[:, trial.family.groups] * trial.family.offsets
 
     def _smoothed(self, weights: Array, point: Point) -> Point:
         pull = self.metric.roughness(weights)
@@ -81,13 +107,16 @@ class Landscape:
         return Minimum(weights, point, np.inf)
 
     def around(self, anchor: Minimum, noise: Noise | None = None) -> Function:
-        """The objective, for a search from the anchor.
+        """The objective, for a search from the anchor. It is infinite where more paths pass a wall than there.
 
         A wild control can win on the luck of one path of a fixed sample. Such a gain shows in one replicate only.
         """
 
         def function(weights: Array) -> Point:
             point = self._run(weights, noise or self.noise)
+            if point.outside > anchor.point.outside + STRAYS / 10:
+                self.is_walled = True
+                return point._replace(value=np.inf)
             if not self.trial.paths.source.has_baseline or len(point.sums.cost) == 1:
                 return point
             allowed = _SCATTER_GROWTH * self._scatter + abs(point.value - anchor.point.value) / 2

@@ -25,8 +25,8 @@ def unbounded(trial: Trial, weights: Array) -> Breakdown:
     if family.groups_are_controls:
         name = f"the control {model.shown(model.controls[family.groups[column]])}"
     message = (
-        f"The cost is unbounded below: it keeps falling as {name} runs away ({weights[row, column]:.3g} at "
-        f"t = {trial.times[row]:g}). Check the cost's sign, since it is minimised; or add a running cost or `bounds`."
+        f"The cost is unbounded below: it keeps falling as {name} runs away, near "
+        f"t = {trial.times[row]:g}. Check the cost's sign, since it is minimised; or add a running cost or `bounds`."
     )
     return Breakdown(lambda: SolveError(message))
 

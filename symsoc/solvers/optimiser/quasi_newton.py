@@ -104,7 +104,7 @@ class QuasiNewton:
             self._learn(step, slope - earlier)
             size = self.size(x)
             recent.append(self.norm(step) / size)
-            if diverged([size, point.value]):
+            if diverged(size) or diverged(point.value):
                 raise Unbounded(x)
             if report:
                 report(x, point, recent[-1])

@@ -1,0 +1,119 @@
+"""The one check behind `converged`. It shares no grid and no paths with the search.
+
+It confirms that the control costs what the search says, that its constraints hold and its paths stay where the
+formulas are defined, and that no rival nearby is better.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from symsoc.arrays import Array
+from symsoc.control.controller import Controller
+from symsoc.estimates.cost import Assessment, assess, estimate_cost, first_grid, first_noise
+from symsoc.estimates.excursions import find_excursion
+from symsoc.estimates.running import Driven
+from symsoc.runtime.noise import Tail
+from symsoc.solvers.outcome import Outcome
+from symsoc.solvers.rival import Challenge, find_rival
+from symsoc.solvers.solver import Request
+
+_LUCK = 1.5  # two 95% bounds are widened by this much before they count as disagreeing
+_MOST_DOUBT = 0.05  # of the cost's scale: a claim that is vaguer than this is held to it all the same
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a search says of its control."""
+
+    controller: Controller
+    steps: int
+    cost: float  # in continuous time; NaN if it makes no claim
+    doubt: float
+    scale: float  # of the cost: the tolerance is a share of this
+    tolerance: float
+    ranges: Array = field(default_factory=lambda: np.empty(0))  # likewise, of each constraint
+    tail: Tail | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    assessment: Assessment
+    broken: list[str]  # a clause for each constraint that does not hold
+    faults: list[str]  # and for all else that is wrong
+    rival: Controller | None = None  # a better control
+    is_final: bool = False  # whether finer steps or more paths would not help
+
+    @property
+    def failures(self) -> list[str]:
+        return self.faults + self.broken
+
+    @property
+    def tail(self) -> Tail | None:
+        return self.assessment.limit.noise.tail
+
+
+def check(request: Request, claim: Claim, challenge: Challenge | None, deadline: float = math.inf) -> Verdict:
+    """With no `challenge`, no rival is sought: that serves for a control that is already known to fall short."""
+    instance = request.instance
+    driven = Driven(instance, claim.controller, request.resources)
+    allowed, slack = claim.tolerance * claim.scale, claim.tolerance * claim.ranges
+    noise = first_noise(driven, request.seed, claim.tail)
+
+    def measured(at_least: int) -> tuple[Assessment, bool]:
+        """And whether it bears the claim out. It need be no more accurate than the claim is."""
+
+        def accuracy(cost: float) -> float:
+            return max(allowed / 2, claim.doubt) if math.isfinite(claim.doubt) else claim.tolerance * abs(cost)
+
+        found = assess(driven, first_grid(driven, at_least), noise, accuracy, slack / 2, deadline=deadline)
+        cost, error = found.estimate
+        doubt = min(claim.doubt + error, _MOST_DOUBT * max(claim.scale, instance.magnitude(claim.cost)))
+        return found, math.isfinite(cost) and not abs(cost - claim.cost) > _LUCK * doubt + allowed
+
+    # Noisy paths are dear on fine steps, which are then taken only to look at constraints, or before blame is laid.
+    fine = claim.steps // 2
+    found, agrees = measured(0 if instance.model.is_random and not len(slack) else fine)
+    if not agrees and found.limit.grid.steps < fine:
+        found, agrees = measured(fine)
+    limit, constraints = found.limit, instance.model.constraints
+    off = np.flatnonzero(~(found.excesses <= slack + np.minimum(limit.errors[1:], slack)))
+    broken = [f"{constraints[j].relation} is off by {found.excesses[j]:.3g}" for j in off]
+
+    if np.isnan(limit.values[0]):
+        return Verdict(found, [], ["its paths diverge in continuous time"])
+    past_a_wall = bool(np.isinf(limit.values[0]))
+    excursion = find_excursion(driven, limit.grid.halved(2), noise.key, claim.tolerance, past_a_wall)
+    if past_a_wall or excursion:
+        fault = excursion or f"{limit.outside:.1e} of the paths leave where the cost is defined"
+        return Verdict(found, broken, [fault], is_final=not past_a_wall and not broken)
+    if not agrees:
+        return Verdict(found, broken, [f"the search reached a cost of {claim.cost:.6g}, but it is {found.estimate}"])
+    if broken or challenge is None:
+        return Verdict(found, broken, [])
+    rival, gain = find_rival(
+        request, claim.controller, replace(challenge, tail=limit.noise.tail), limit, allowed, deadline
+    )
+    if math.isnan(gain):
+        return Verdict(found, [], ["there was no time to look for a better control nearby"])
+    return Verdict(found, [], [f"a control nearby costs {gain:.3g} less"] if rival else [], rival)
+
+
+def judged(request: Request, outcome: Outcome, verdict: Verdict, why: str, deadline: float = math.inf) -> Outcome:
+    """The outcome with what the check found. `why` opens the warning, if the search itself fell short."""
+    estimate, failures = verdict.assessment.estimate, verdict.failures
+    known = estimate if estimate.cost_error <= outcome.tolerance / 2 * abs(estimate.cost) or why or failures else None
+    if known is None and math.isfinite(deadline):  # a time limit covers the cost too
+        driven = Driven(request.instance, outcome.controller, request.resources)
+        known = estimate_cost(driven, request.seed, outcome.tolerance, tail=verdict.tail, deadline=deadline)
+    words = why + f" The check found that {'; '.join(failures)}." * bool(failures)
+    return replace(
+        outcome,
+        converged=not words,
+        control_error=None if verdict.faults else outcome.control_error,
+        cost=known,
+        violations=verdict.assessment.violations,
+        tail=verdict.tail,
+        shortfall=words.strip(),
+    )

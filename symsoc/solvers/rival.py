@@ -1,0 +1,141 @@
+"""Looking for a better control nearby, on fresh steps and paths.
+
+The control is disturbed, and then descends. From a minimum it comes back. From a slope, a kink or a saddle it goes on
+to something better, which is then compared with it on yet other paths.
+"""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symsoc.arrays import TINY, Array
+from symsoc.control.controller import Controller
+from symsoc.estimates.extrapolation import REPLICATES, Limit, sampling_bound
+from symsoc.estimates.running import Driven
+from symsoc.policies.policy import Family, Spread
+from symsoc.runtime.lagrangian import Duals, Lagrangian, Point
+from symsoc.runtime.noise import CHALLENGE, MOST_LANES, Noise, Tail, stream
+from symsoc.runtime.paths import Paths
+from symsoc.solvers.curvature import Curvature
+from symsoc.solvers.optimiser.breakdown import Breakdown
+from symsoc.solvers.optimiser.budget import Budget, OutOfBudget
+from symsoc.solvers.optimiser.landscape import Landscape, search_kernel
+from symsoc.solvers.optimiser.quasi_newton import Minimum, Unbounded
+from symsoc.solvers.solver import Request
+from symsoc.solvers.trial import Trial
+from symsoc.system.time_grid import TimeGrid
+
+_DISTURBANCE, _SHRINK, _TRIES = 0.05, 4, 6  # in units; it shrinks while it ends past a wall
+_ITERATIONS = {False: 40, True: 12}  # without noise, and with it
+_CLOSE = 0.1  # of the allowed gain: the descent stops when no more than this is left
+_PLAIN_GAIN = 1000  # times the allowed gain: it stops there too, since the cost may fall for ever
+_FLAT = 1e-2  # a control whose energy is a smaller share of the cost may rest on a plateau
+_STRIDES, _MOST_SCANNED = 2.0 ** -np.arange(-1, 6, 0.5), 4  # in units, along the first few controls
+_LEAST_COMPARED, _MOST_COMPARED = 4 * MOST_LANES * REPLICATES, 1 << 16  # paths
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """What a rival may be, and how finely it must be seen."""
+
+    family: Family
+    grid: TimeGrid  # the search's own. The rival's has one step more
+    spread: Spread
+    paths: int
+    knots: Array | None = None
+    duals: Duals | None = None
+    dither: Array | None = None
+    curvature: Curvature | None = None  # of its weights, if that is known
+    tail: Tail | None = None
+
+
+def find_rival(
+    request: Request, own: Controller, challenge: Challenge, limit: Limit, allowed: float, deadline: float
+) -> tuple[Controller | None, float]:
+    """A control that costs more than `allowed` less, and by how much: NaN if time ran out."""
+    instance, family, searched = request.instance, challenge.family, challenge.grid
+    grid = TimeGrid.over(instance.horizon, len(searched.base), instance.breaks).halved(searched.halvings)
+    paths = Paths(search_kernel(instance.system, family.law), instance, grid, family.law, request.resources)
+    if paths.source.has_baseline and challenge.spread.baseline is not None:
+        paths.use_baseline(challenge.spread.times, challenge.spread.baseline)
+    trial = Trial(family, paths, challenge.knots, challenge.duals)
+    noise = Noise(stream(request.seed, CHALLENGE), challenge.paths, REPLICATES // 2, dither=challenge.dither)
+    budget = Budget(math.inf, deadline - time.monotonic() if math.isfinite(deadline) else None)
+    try:
+        with np.errstate(all="ignore"):
+            start, noise = trial.carried(own), noise.towards(challenge.tail)
+            land = Landscape(trial, start, noise, challenge.spread, budget, curvature=challenge.curvature)
+            best = _descend(land, request.seed, allowed)
+    except Breakdown:  # the control is no start on these steps; the measured cost has vouched for it
+        return None, 0.0
+    except OutOfBudget:
+        return None, math.nan
+    is_same = own.law.raw == family.law.raw and not own.is_stepwise
+    if is_same and not land.start.point.value - best.point.value > allowed:
+        return None, 0.0
+    rival = trial.controller(best.weights)
+    gain, doubt = _gain(request, own, rival, challenge.duals, limit)
+    return (rival, gain) if gain - doubt > allowed else (None, 0.0)
+
+
+class _Enough(Exception):
+    pass
+
+
+def _descend(land: Landscape, seed: int, allowed: float) -> Minimum:
+    start, function, best = land.start, land.around(land.start), land.start
+    energy = land.energy(start.weights)
+
+    def report(weights: Array, point: Point, _: float) -> None:
+        nonlocal best
+        best = Minimum(weights, point, 0) if point.value < best.point.value else best
+        if start.point.value - point.value > _PLAIN_GAIN * allowed:
+            raise _Enough
+
+    moved = start
+    if energy < _FLAT * land.trial.paths.instance.magnitude(start.point.cost):
+        moved = best = _scan(land)
+    for attempt in range(_TRIES * (moved is start)):
+        weights = land.project(start.weights + land.disturbance(seed, CHALLENGE) * (_DISTURBANCE / _SHRINK**attempt))
+        if (point := function(weights)).is_finite:
+            moved = Minimum(weights, point, 0)
+            break
+    # The optimiser's accuracy is relative to the control, whose own size would cost half its energy.
+    accuracy = math.sqrt(_CLOSE * allowed / max(land.energy(moved.weights), allowed, TINY))
+    with contextlib.suppress(_Enough, Unbounded):
+        most = _ITERATIONS[land.noise.paths > 1]
+        land.optimiser.minimise(function, moved, accuracy, most, report, land.hop)
+    return best
+
+
+def _scan(land: Landscape) -> Minimum:
+    """The best of the start and of constant shifts of all sizes: on a plateau, no slope points the way."""
+    family, start, function = land.trial.family, land.start, land.around(land.start)
+    shifts = [family.offsets * (family.groups == i) for i in range(min(len(land.curvature.units), _MOST_SCANNED))]
+    sizes = np.outer([1, -1], _STRIDES).reshape(-1, 1) * land.curvature.units[family.groups]
+    ends = [land.trial.project(start.weights + size * shift) for shift in shifts if shift.any() for size in sizes]
+    found = [Minimum(weights, function(weights), 0) for weights in ends]
+    return min([start, *(end for end in found if end.point.is_finite)], key=lambda end: end.point.value)
+
+
+def _gain(
+    request: Request, own: Controller, rival: Controller, duals: Duals | None, limit: Limit
+) -> tuple[float, float]:
+    """What the rival saves on common paths, with a bound on the error of that. Constraints count at their prices."""
+    paths = limit.noise.paths
+    noise = replace(limit.noise, paths=min(max(paths, _LEAST_COMPARED), _MOST_COMPARED) if paths > 1 else 1)
+    pair = [Driven(request.instance, controller, request.resources) for controller in (own, rival)]
+    grid = TimeGrid.over(request.instance.horizon, limit.grid.steps, np.append(pair[0].breaks, pair[1].breaks))
+
+    def values(driven: Driven, halvings: int) -> Array:
+        paths, rows = driven.paths(grid.halved(halvings))
+        objective = Lagrangian(paths, duals)
+        point = objective(rows, noise, backward=False)
+        return objective.replicate_values(point) + (np.nan if point.outside > limit.outside else 0)
+
+    with np.errstate(all="ignore"):
+        coarse, fine = (values(pair[0], halvings) - values(pair[1], halvings) for halvings in (1, 2))
+        return float(fine.mean()), float(abs(fine.mean() - coarse.mean()) + sampling_bound(fine[:, None])[0] / 2)
