@@ -1,6 +1,6 @@
 """A finished control: a law, its weights over time, and the control set. It needs no problem and no compiler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,6 +57,11 @@ class Controller:
                 f"The Solution is for {self.states} states and {self.controls} controls, but the problem has {states} "
                 f"and {controls}. Use a Solution of a problem of the same size."
             )
+
+    @property
+    def unlimited(self) -> "Controller":
+        """Without its projection."""
+        return replace(self, projection=tuple(g.variables("point", self.controls)))
 
     def projected(self, raw: tuple[Node, ...] | list[Node]) -> list[Node]:
         return g.substitute(self.projection, dict(zip(g.variables("point", self.controls), raw, strict=True)))

@@ -8,7 +8,7 @@ from symsoc import limits
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.control.law import affine_map
-from symsoc.policies.policy import Control, Family, Metric, Policy, Spread
+from symsoc.policies.policy import Control, Detail, Family, Metric, Policy, Spread
 from symsoc.system.instance import Instance
 
 
@@ -16,7 +16,7 @@ from symsoc.system.instance import Instance
 class Affine(Policy):
     """Feedback K(t) x + k(t), projected onto the control set. It is optimal for linear-quadratic problems."""
 
-    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
+    def family(self, instance: Instance, spread: Spread, detail: Detail, seed: int) -> Family:
         states, controls = instance.system.states, instance.system.controls
         limits.require_memory(
             50 * states * (states + 20 * controls),

@@ -15,7 +15,7 @@ from symsoc.graph.adjoint import gradient
 from symsoc.graph.evaluation import Evaluator
 from symsoc.model import reading
 from symsoc.model.renaming import require_variable
-from symsoc.policies.policy import Control, Family, Metric, Policy, Spread
+from symsoc.policies.policy import Control, Detail, Family, Metric, Policy, Spread
 from symsoc.system import switches
 from symsoc.system.instance import Instance
 
@@ -38,7 +38,7 @@ class Ansatz(Policy):
             require_variable(symbol, "coefficients")
         object.__setattr__(self, "coefficients", {s: reading.number(v, f"coefficients[{s}]") for s, v in given.items()})
 
-    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
+    def family(self, instance: Instance, spread: Spread, detail: Detail, seed: int) -> Family:
         return _Rule(instance.remember((self, "law"), lambda: self._law(instance)), self.coefficients, spread, instance)
 
     def _law(self, instance: Instance) -> Law:

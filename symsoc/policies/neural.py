@@ -13,7 +13,7 @@ from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.routines import Network
 from symsoc.model import reading
-from symsoc.policies.policy import Control, Family, Policy, Spread
+from symsoc.policies.policy import Control, Detail, Family, Policy, Spread
 from symsoc.runtime.noise import CHOICES, stream
 from symsoc.system.instance import Instance
 from symsoc.system.system import TIME
@@ -37,7 +37,7 @@ class Neural(Policy):
                 raise ProblemError("`hidden` needs at least one layer, such as (32,). For none, use Affine().")
             object.__setattr__(self, "hidden", widths)
 
-    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
+    def family(self, instance: Instance, spread: Spread, detail: Detail, seed: int) -> Family:
         states = instance.system.states
         # One less than a round number, so that a layer and its biases fill whole vectors.
         hidden = self.hidden or ((31, 31) if states <= 2 or states > 30 else (47, 47))

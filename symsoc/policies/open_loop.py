@@ -7,7 +7,7 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.law import plain_values
-from symsoc.policies.policy import Control, Family, Policy, Spread
+from symsoc.policies.policy import Control, Detail, Family, Policy, Spread
 from symsoc.system.instance import Instance
 
 
@@ -17,7 +17,7 @@ class OpenLoop(Policy):
 
     feedback: ClassVar[bool] = False
 
-    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
+    def family(self, instance: Instance, spread: Spread, detail: Detail, seed: int) -> Family:
         return _Values(instance.system.controls, spread)
 
 

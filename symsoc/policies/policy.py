@@ -15,6 +15,8 @@ from symsoc.system.instance import Instance
 
 # From times (n,) or (1,) and states (n, d) to controls (n, m).
 Control = Callable[[Array, Array], Array]
+# How often a mesh is refined, from 1: along each state, or along all. None asks for a good single choice.
+Detail = tuple[int, ...] | int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,7 @@ class Family(ABC):
     groups_are_controls: bool = True
     scheduled: bool = True  # a row for each time, rather than one for all
     mesh: Mesh | None = None  # if the weights are the controls at mesh points
-    refinable: bool = False  # whether a higher `detail` gives a richer family
+    refinable: tuple[bool, ...] = ()  # along each state of the mesh, whether the solver may raise `detail`
     stochastic: bool = False  # too many weights for a fixed sample: train on fresh batches
 
     @abstractmethod
@@ -134,5 +136,5 @@ class Policy(ABC):
     feedback: ClassVar[bool] = True
 
     @abstractmethod
-    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
-        """`detail` counts refinements, from 0; None asks for a good single choice."""
+    def family(self, instance: Instance, spread: Spread, detail: Detail, seed: int) -> Family:
+        """The policy for this problem, with its paths where the spread says."""

@@ -15,12 +15,11 @@ from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.evaluation import Evaluator
 from symsoc.model import reading
-from symsoc.policies.policy import Control, Family, Metric, Policy, Spread
+from symsoc.policies.policy import Control, Detail, Family, Metric, Policy, Spread
 from symsoc.system.instance import Instance
 
-# By the number of states: points a side for a single solve, and the most that refinement reaches.
-_USUAL_POINTS = {1: 41, 2: 15, 3: 7}
-_MOST_POINTS = {1: 257, 2: 65, 3: 17}
+_USUAL_POINTS = {1: 41, 2: 15, 3: 7}  # a side, by the number of states, for a solver that does not refine
+_FIRST_POINTS, _MOST_A_SIDE, _MOST_POINTS = 5, 257, 6000  # for one that does
 _SMOOTHING = 5e-3  # a second difference weighs as much as this share of the paths
 
 
@@ -35,15 +34,13 @@ class Surface(Policy):
     points: Any = None
     domain: Any = None
 
-    def family(self, instance: Instance, spread: Spread, detail: int | None, seed: int) -> Family:
+    def family(self, instance: Instance, spread: Spread, detail: Detail, seed: int) -> Family:
         states = instance.system.states
         limits.require_at_most(states, limits.MESH_STATES, "states on a Surface", "Use Affine() or Neural().")
-        if self.points is not None:
-            shape = read_points(instance, self.points)
-            coarser = detail == 0  # a fixed mesh is compared with one half as fine, to estimate its error
-            shape = tuple(max((n + 1) // 2, 2) for n in shape) if coarser else shape
-        else:
-            shape = (_USUAL_POINTS[states] if detail is None else 2 ** (detail + 1) + 1,) * states
+        first = (_USUAL_POINTS[states] if detail is None else _FIRST_POINTS,) * states
+        first = first if self.points is None else read_points(instance, self.points)
+        details = np.broadcast_to(detail or 1, states).tolist()
+        shape = tuple(((n - 1) << own - 1) + 1 for n, own in zip(first, details, strict=True))
         limits.require_memory(
             100 * math.prod(shape) * instance.system.controls,
             f"A mesh of {math.prod(shape):,} points",
@@ -51,7 +48,8 @@ class Surface(Policy):
         )
         mesh = choose_mesh(instance, spread, shape, self.domain, wide=detail is None)
         family = MeshValues(mesh, instance.system.controls, spread)
-        family.refinable = detail == 0 or (self.points is None and shape[0] < _MOST_POINTS[states])
+        has_room = self.points is None and 2 * mesh.size <= _MOST_POINTS
+        family.refinable = tuple(has_room and n < _MOST_A_SIDE for n in shape)
         return family
 
 
@@ -152,7 +150,9 @@ class _Visits(Metric):
                 sparse.csr_matrix(np.diff(np.eye(n), order, axis=0)) for n, order in zip(shape, orders, strict=True)
             ]
             matrix = functools.reduce(sparse.kron, factors)
-            return matrix.T @ matrix
+            # A fine state beside a coarse one has many lines along the coarse one, which must not count as many times.
+            coarsest = min(n for n, order in zip(shape, orders, strict=True) if order)
+            return matrix.T @ matrix * math.prod(min(coarsest / n, 1) for n in shape)
 
         axes = np.eye(len(shape), dtype=int)
         bending = smoothing * sum(differences(*(a + b)) for a in axes for b in axes)

@@ -50,7 +50,7 @@ class PathBuilder:
 
         cost = move.averages[0] * DT
         if has_baseline:
-            cost = cost - baseline.martingale(system, move.noise)
+            cost = cost - baseline.martingale(system, move.noise, self.u)
         measured = dict(zip(during, move.averages[2:], strict=True)) | self._measured_after(move)
         priced, tallies = self._priced(cost, measured)
         forward = Block(

@@ -10,7 +10,7 @@ from symsoc.control.law import Law
 from symsoc.errors import ProblemError
 from symsoc.model.features import Feature
 from symsoc.policies.open_loop import OpenLoop
-from symsoc.policies.policy import Family, Policy, Spread
+from symsoc.policies.policy import Detail, Family, Policy, Spread
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.paths import Resources
 from symsoc.runtime.progress import Progress
@@ -32,7 +32,7 @@ class Request:
     literal: bool = False  # start from zero, however poor a start that is
     best: Callable[[], Outcome] | None = None  # solvers keep this current, for Ctrl-C
 
-    def family(self, spread: Spread, detail: int | None = None) -> Family:
+    def family(self, spread: Spread, detail: Detail = None) -> Family:
         return self.policy.family(self.instance, spread, detail, self.seed)
 
 

@@ -98,10 +98,12 @@ def stabiliser(request: Request) -> Stabiliser | None:
     return instance.remember("stabiliser", lambda: find_stabiliser(instance, around))
 
 
-def pilot_noise(request: Request, steps: int) -> Noise:
+def pilot_noise(request: Request, steps: int, wanted: int = 0) -> Noise:
     """Enough paths to show where they go, in little memory."""
     instance = request.instance
-    paths = min(max(1_000_000 // (steps * instance.system.states), 64), 2048 if request.policy.feedback else 512)
+    paths = min(
+        max(1_000_000 // (steps * instance.system.states), 64), max(2048 if request.policy.feedback else 512, wanted)
+    )
     return Noise(stream(request.seed, PILOT), paths if instance.model.is_random else 1)
 
 

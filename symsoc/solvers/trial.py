@@ -1,7 +1,6 @@
 """A family of controls on one time grid, as a function from weights to an objective."""
 
 import copy
-import dataclasses
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller, locate
 from symsoc.control.formula import controller_for
-from symsoc.graph import nodes as g
 from symsoc.policies.policy import Family, Spread
 from symsoc.runtime.divergence import diverged
 from symsoc.runtime.lagrangian import Duals, Lagrangian, Point
@@ -83,9 +81,8 @@ class Trial:
         if family.law.holds_controls or not (family.groups_are_controls and instance.model.has_control_set):
             return weights
         weights, controller = weights.copy(), self.controller(weights)
-        unlimited = dataclasses.replace(controller, projection=tuple(g.variables("point", controller.controls)))
         times, states = spread.samples
-        beyond = unlimited(times, states) - controller(times, states)
+        beyond = controller.unlimited(times, states) - controller(times, states)
         nearest = np.abs(times[:, None] - self.times).argmin(axis=1)
         for row in np.unique(nearest):
             low, high = np.quantile(beyond[nearest == row], [0.02, 0.98], axis=0)
@@ -100,7 +97,7 @@ class Trial:
         return Spread(
             self.grid.times,
             states[finite],
-            None if adjoints is None else baseline.fit(states[finite], adjoints[finite]),
+            None if adjoints is None else baseline.fit(self.paths.instance, states[finite], adjoints[finite]),
         )
 
     def controller(self, weights: Array) -> Controller:

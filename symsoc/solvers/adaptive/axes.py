@@ -119,16 +119,45 @@ class Steps(Axis):
 
 
 class Mesh(Axis):
-    name = "mesh"
-    _GAP_OVER_ERROR = 2.5  # 3 at order 2, less a margin
-    _NOISE = 1 / 3
+    """Along one state. Coarse meshes that all miss a narrow feature agree, so this looks ahead, at a finer one."""
+
+    _FAR_AHEAD, _MOST_POINTS = 129, 5000  # it looks at this many points along its state, if the whole is no larger
+    _MARGIN = 1.25  # for what the finer mesh misses too
+    _NOISE, _MOST_STRETCH = 1 / 3, 10
+
+    def __init__(self, fitter: Fitter, fits: Fits, state: int) -> None:
+        super().__init__(fitter, fits)
+        model = self.request.instance.model
+        self._state, self.name = state, f"mesh in {model.shown(model.states[state])}"
+
+    def _with(self, rung: Rung, detail: int) -> Rung:
+        return replace(rung, detail=(*rung.detail[: self._state], detail, *rung.detail[self._state + 1 :]))
 
     def error(self, rung: Rung) -> Error:
-        coarser = self.fits[replace(rung, detail=rung.detail - 1)]
-        return Error(self._gap(coarser, self.fits[rung]) / self._GAP_OVER_ERROR, self._NOISE)
+        """Newton's step on the finer mesh. Only different replicates are multiplied, so that their noise cancels."""
+        fit, land = self.fits[rung], self.fits[rung].landscape
+        assert fit.trial.family.mesh
+        mesh = fit.trial.family.mesh
+        room = min((self._FAR_AHEAD - 1) / (mesh.shape[self._state] - 1), self._MOST_POINTS / mesh.size)
+        ahead = self._with(rung, rung.detail[self._state] + max(int(math.log2(room)), 1))
+        fine = self.fitter.trials.at(ahead.level, ahead.detail, fit.duals)
+        weights, groups = fine.carried(fit.controller.unlimited), fine.family.groups
+        slopes, metric = fine(weights, land.noise).sums.gradient, fine.family.metric(fine.times, weights)
+        self.fitter.budget.charge(fine.paths.work_done)
+        newton = land.curvature.steps(fit.trial)[:, groups]
+        steps = [newton * metric.solve(fine.gathered(slope)) for slope in slopes]
+        masses = land.stringency[groups] * fine.mass[:, None] / fine.grid.times[-1]
+        whole, *own = (np.vdot(step * masses, metric.apply(step)) for step in (np.sum(steps, axis=0), *steps))
+        square = (whole - sum(own)) / (len(own) * (len(own) - 1)) if len(own) > 1 else whole
+        step, slope = np.mean(steps, axis=0), fine.gathered(slopes.mean(axis=0))
+        with np.errstate(all="ignore"):  # the curvature is rough, so one true product scales the step
+            length = np.vdot(step, slope) / np.vdot(step, slope - fine(weights - step, land.noise).gradient)
+        length = min(max(length, 1), self._MOST_STRETCH) if length > 0 else 1
+        return Error(self._MARGIN * length * math.sqrt(max(np.nan_to_num(square), 0)) / fit.size, self._NOISE)
 
     def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
-        return replace(rung, detail=rung.detail + 1) if self.fits[rung].trial.family.refinable else None
+        may_refine = self.fits[rung].trial.family.refinable[self._state]
+        return self._with(rung, rung.detail[self._state] + 1) if may_refine else None
 
 
 class Sample(Axis):

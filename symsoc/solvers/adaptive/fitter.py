@@ -109,25 +109,25 @@ class Fits:
 
     def __init__(self, fitter: Fitter) -> None:
         self._fitter, self._slack = fitter, 1.0
-        self._present: dict[tuple[int, int], Fit] = {}
-        self._earlier: dict[tuple[int, int], Fit] = {}
+        self._present: dict[tuple[int, ...], Fit] = {}
+        self._earlier: dict[tuple[int, ...], Fit] = {}
         self.losses: dict[int, float] = {}  # by level: how much worse the control of the level below does on it
 
     def __getitem__(self, rung: Rung) -> Fit:
-        level, detail = place = rung.level, rung.detail
+        place = rung.level, *rung.detail
         if place not in self._present:
             known = self._earlier | self._present
-            nearest = min(known, key=lambda key: (abs(key[0] - level) + abs(key[1] - detail), -sum(key)))
+            nearest = min(known, key=lambda key: (sum(abs(a - b) for a, b in zip(key, place, strict=True)), -sum(key)))
             fit = self._present[place] = self._fitter.solve(rung, known[nearest], slack=self._slack)
-            if nearest == (level - 1, detail):
-                self.losses[level] = fit.landscape.start.point.value - fit.point.value
+            if nearest == (rung.level - 1, *rung.detail):
+                self.losses[rung.level] = fit.landscape.start.point.value - fit.point.value
         return self._present[place]
 
     def known(self, rung: Rung) -> Fit | None:
-        return self._present.get((rung.level, rung.detail))
+        return self._present.get((rung.level, *rung.detail))
 
     def restart(self, rung: Rung, fit: Fit) -> None:
-        self._present, self._earlier = {(rung.level, rung.detail): fit}, {}
+        self._present, self._earlier = {(rung.level, *rung.detail): fit}, {}
 
     def retire(self) -> None:
         self._present, self._earlier = {}, self._present or self._earlier

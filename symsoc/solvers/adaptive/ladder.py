@@ -29,6 +29,7 @@ _LEAST_GAIN = 1e-2  # of the control's energy
 _NEAR, _MOST_SLACK = 4, 5  # beyond this many targets, solves may be loose in proportion; up to this factor
 _WORTH_OF_REST, _WORTH_OF_OPTIMISER = 8, 5  # an axis is refined if its error is at least one part in so many of each
 _MOST_RIVALS = 5
+_RIVAL_DETAIL = 5  # at least, less the number of states: 33, 17 or 9 points a side
 _STRICTER = 3  # fits are solved again if the norm of errors grows by more
 _GROWTH_AFTER_FAILURE = 4  # of the sample, whose luck may have been the cause
 
@@ -42,7 +43,8 @@ class Errors(dict[str, Error]):
     @property
     def total(self) -> float:
         """What a mesh cannot represent is orthogonal to the errors within it."""
-        return math.hypot(self.of(*(source for source in self if source != Mesh.name)), self.of(Mesh.name))
+        meshes = [source for source in self if source.startswith("mesh")]
+        return math.hypot(self.of(*(source for source in self if source not in meshes)), *map(self.of, meshes))
 
     def __str__(self) -> str:
         return f"{self.total:.1e} ({', '.join(f'{name} {e.bound:.1e}' for name, e in self.items() if e.bound)})"
@@ -52,10 +54,10 @@ class Ladder:
     def __init__(self, fitter: Fitter) -> None:
         self.fitter, self.trials, self.request, self.fits = fitter, fitter.trials, fitter.request, Fits(fitter)
         self.feedback, self.steps = self.request.policy.feedback, Steps(fitter, self.fits)
-        mesh = [Mesh(fitter, self.fits)] * self.request.family(self.trials.spread, 0).refinable
+        mesh = [Mesh(fitter, self.fits, state) for state in range(len(self.trials.first_rung.detail))]
         self.axes: list[Axis] = [self.steps, *mesh, Sample(fitter, self.fits)]
         self._claim: Claim  # of the last rung that was judged
-        self._strictness = 1.0  # it doubles each time that the check finds a better control
+        self._rivals = 0  # each that the check finds halves the target, and refines any mesh
 
     def run(self) -> Outcome:
         budget, verdict = self.fitter.budget, None
@@ -88,12 +90,14 @@ class Ladder:
                 return verdict, stop
             if beaten and self._claim.ranges.size and self._claim.cost > beaten.cost - beaten.tolerance * beaten.scale:
                 return replace(verdict, faults=[], rival=None), ""  # it was better only by breaking a constraint
-            beaten, self.request.guess, self._strictness = self._claim, verdict.rival, 2 * self._strictness
+            beaten, self.request.guess, self._rivals = self._claim, verdict.rival, self._rivals + 1
         return verdict, f"in {_MOST_RIVALS} searches"
 
     def _climb(self, first: Fit, idle_cost: float) -> tuple[Verdict | None, str]:
         budget, trials, failures, looks = self.fitter.budget, self.trials, 0, 0
         rung = replace(trials.first_rung, level=0 if self.request.steps else self.steps.compared - 1)
+        if all(first.trial.family.refinable):
+            rung = replace(rung, detail=tuple(own + min(self._rivals, 2) for own in rung.detail))
         self.fits.restart(trials.first_rung, first)
         if self.feedback or self.fitter.weigh(first).stringency.max() > _STRICTER:  # it was only sketched
             self.fits.retire()
@@ -115,12 +119,12 @@ class Ladder:
                 continue
             errors["optimiser"] = Error(fit.remaining)
             self._claim = self._claim_for(rung, effort)
-            errors, target = self._judge(rung, errors, self._target(fit, idle_cost) / self._strictness)
+            errors, target = self._judge(rung, errors, self._target(fit, idle_cost) / 2**self._rivals)
             verdict, room = None, (1 - budget.used) / max(budget.used - used, TINY)
             if errors.total > target:
                 finer = self._refined(rung, errors, target, room)
             else:
-                verdict = check(self.request, self._claim, self._challenge(fit), budget.deadline)
+                verdict = check(self.request, self._claim, self._challenge(rung), budget.deadline)
                 if not verdict.failures or verdict.rival or verdict.is_final:
                     return verdict, "in a way that finer steps could mend" * verdict.is_final
                 finer = self._mended(rung, verdict)
@@ -130,10 +134,11 @@ class Ladder:
                 return verdict, "on the `steps` that were given" if self.request.steps else "by any refinement"
             if finer.paths != rung.paths:
                 self.fits.retire()
-            rung = finer
+            fit_at, rung = (rung.level, rung.detail), finer
             self.fits.loosen(min(max(errors.total / (_NEAR * target), 1), _MOST_SLACK))
-            if not self.feedback:  # only its control variate follows the paths, and only if it goes on
-                trials.follow(fit.trial, fit.weights)
+            if not self.feedback and fit.trial.paths.source.has_baseline:  # it follows the paths only if it goes on
+                for _ in range(2):  # the adjoints that it is fitted to are less noisy under a better one
+                    trials.follow(trials.at(*fit_at, fit.duals), fit.weights, rung.paths)
 
     def _claim_for(self, rung: Rung, effort: Effort) -> Claim:
         fit, tolerance, (cost, doubt) = self.fits[rung], self.fitter.tolerance, self.steps.claimed_cost(rung)
@@ -144,12 +149,14 @@ class Ladder:
         steps = fit.trial.grid.steps
         return Claim(fit.controller, steps, cost, doubt, effort.scale, tolerance, fit.ranges, self.trials.tail)
 
-    def _challenge(self, fit: Fit) -> Challenge:
-        trial, trials = fit.trial, self.trials
-        paths, curvature = trials.first_rung.paths, fit.landscape.curvature if self.feedback else None
-        return Challenge(
-            trial.family, trial.grid, trials.spread, paths, trial.knots, fit.duals, trials.dither, curvature
-        )
+    def _challenge(self, rung: Rung) -> Challenge:
+        """On a finer mesh, unless the user has fixed it."""
+        fit, trials = self.fits[rung], self.trials
+        trial, curvature = fit.trial, fit.landscape.curvature if self.feedback and not rung.detail else None
+        least = _RIVAL_DETAIL - len(rung.detail)
+        detail = tuple(max(own, least * may) for own, may in zip(rung.detail, trial.family.refinable, strict=True))
+        family, paths = self.request.family(trials.spread, detail), trials.first_rung.paths
+        return Challenge(family, trial.grid, trials.spread, paths, trial.knots, fit.duals, trials.dither, curvature)
 
     def _mended(self, rung: Rung, verdict: Verdict) -> Rung | None:
         """The check has seen what the search did not: in a tail, between its steps, or beyond its sample."""

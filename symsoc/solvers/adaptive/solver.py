@@ -52,7 +52,7 @@ class Adaptive(Solver):
 
     def run(self, request: Request) -> Outcome:
         trials, feedback = Trials(request, self.kernel), request.policy.feedback
-        stochastic = request.family(trials.spread, 0).stochastic
+        stochastic = request.family(trials.spread, 1).stochastic
         work = _TRAINING_WORK if stochastic else _FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK
         with single_threaded_blas() if feedback else contextlib.nullcontext():
             budget = Budget(work, self.time_limit, _SEARCH_SHARE)

@@ -8,7 +8,7 @@ import numpy as np
 
 from symsoc.arrays import TINY, Array
 from symsoc.control.law import Law
-from symsoc.policies.policy import Spread
+from symsoc.policies.policy import Detail, Spread
 from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.kernel import Kernel
 from symsoc.runtime.lagrangian import Duals
@@ -22,6 +22,7 @@ from symsoc.system.time_grid import TimeGrid, resolving_steps
 REPLICATES = 8
 FEWEST_STEPS = 8
 _STEPS_A_KNOT, _MOST_FIRST_KNOTS = 4, 8
+_PATHS_A_PILOT = 16
 _MOST_STABILISINGS = 20
 # The first sample. A control variate, which feedback and controlled noise have, needs more paths to settle.
 _FEW_PATHS, _PATHS, _PATHS_IF_LARGE, _LARGE = 256, 4096, 512, 20
@@ -32,7 +33,7 @@ MOST_STIFF_STEPS = 1 << 16
 @dataclass(frozen=True)
 class Rung:
     level: int  # how often the steps are halved
-    detail: int  # how often the mesh is refined
+    detail: tuple[int, ...]  # of the mesh along each state; empty if there is none
     paths: int
 
 
@@ -55,12 +56,15 @@ class Trials:
         self.dither: Array | None = None
         self.spread = resting_spread(instance)
         # Compiling, and the first use of SciPy, happen now: outside any time limit.
-        first = kernel(request, request.family(self.spread, 0).law)
+        family = request.family(self.spread, 1)
+        first = kernel(request, family.law)
         _ = first.library, instance.model.is_random and sobol_table(first.source.lanes // 2)
         self.dithers = any(field.name == "dither" for field in first.source.fields)
         paths = _PATHS if instance.system.states <= _LARGE else _PATHS_IF_LARGE
         paths = paths if request.policy.feedback or instance.system.control_scales_noise else _FEW_PATHS
-        self.first_rung = Rung(level=0, detail=1, paths=paths if instance.model.is_random else 1)
+        self.first_rung = Rung(
+            level=0, detail=(1,) * len(family.refinable), paths=paths if instance.model.is_random else 1
+        )
 
     def noise(self, rung: Rung) -> Noise:
         """The same object each time, for which a kernel skips its set-up."""
@@ -76,7 +80,7 @@ class Trials:
     def shake(self, dither: Array) -> None:
         self.dither, self._noises = dither, {}
 
-    def at(self, level: int, detail: int | None, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
+    def at(self, level: int, detail: Detail, duals: Duals | None = None, spread: Spread | None = None) -> Trial:
         """With the steps halved `level` times. A feedback varies smoothly in time, on fewer knots than steps."""
         request = self.request
         spread = spread or self.spread
@@ -91,10 +95,10 @@ class Trials:
             paths.use_baseline(spread.times, spread.baseline)
         return Trial(family, paths, self._knots.halved(level).knots if request.policy.feedback else None, duals)
 
-    def follow(self, trial: Trial, weights: Array) -> None:
-        """Meshes, metrics and the control variate follow the paths."""
+    def follow(self, trial: Trial, weights: Array, paths: int = 0) -> None:
+        """Meshes, metrics and the control variate follow the paths. A sample of many `paths` earns a larger pilot."""
         if self.request.policy.feedback or trial.paths.source.has_baseline:
-            self.spread = trial.spread(weights, pilot_noise(self.request, trial.grid.steps))
+            self.spread = trial.spread(weights, pilot_noise(self.request, trial.grid.steps, paths // _PATHS_A_PILOT))
 
     def follow_spread(self, spread: Spread) -> None:
         self.spread = spread
@@ -106,7 +110,7 @@ class Trials:
         self.grid = self.grid.halved()
         return True
 
-    def stabilise(self, noise: Noise, detail: int | None) -> None:
+    def stabilise(self, noise: Noise, detail: Detail) -> None:
         """Refines until the first paths no longer blow up or overshoot a wall, then looks at where they go."""
 
         def sizes(level: int) -> Array:

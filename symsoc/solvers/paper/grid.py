@@ -40,7 +40,8 @@ _ROUGH = 3e-2
 _TOLERANCE = 0.015  # of the gain: 2%, less what a rival may itself fall short by
 _LEAST_OF_GAIN, _LEAST_OF_COST = 0.03, 1e-4
 _MOST_HALVINGS = 2  # of the steps, if the check fails
-_RIVAL_DETAIL, _RIVAL_KNOTS, _RIVAL_PATHS = {1: 3, 2: 2, 3: 1}, 6, {False: 256, True: 2048}
+_RIVAL_DETAIL = 4  # less the number of states: 17, 9 or 5 points a side
+_RIVAL_KNOTS, _RIVAL_PATHS = 6, {False: 256, True: 2048}
 
 
 @dataclass(frozen=True)
@@ -156,11 +157,8 @@ def _check(request: Request, outcome: Outcome, spread: Spread, gain: float) -> V
     """Grid is first order, so it claims no cost: only that no control is better by 2% of the gain."""
     instance, feedback = request.instance, request.policy.feedback
     claim = Claim(outcome.controller, len(outcome.times) - 1, math.nan, _TOLERANCE * gain, gain, _TOLERANCE)
-    family = (
-        Surface().family(instance, spread, _RIVAL_DETAIL[instance.system.states], 0)
-        if feedback
-        else request.family(spread)
-    )
+    policy = Surface() if feedback else request.policy
+    family = policy.family(instance, spread, _RIVAL_DETAIL - instance.system.states, request.seed)
     grid = TimeGrid.over(instance.horizon, max(claim.steps // 2, USUAL_STEPS // 2), instance.breaks)
     knots = TimeGrid.over(instance.horizon, _RIVAL_KNOTS, instance.breaks).knots if feedback else None
     paths = _RIVAL_PATHS[feedback] if instance.model.is_random else 1
