@@ -1,12 +1,16 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import sympy as sp
 import sympy.stats
-from scipy.integrate import solve_ivp
+from scipy.integrate import LSODA, solve_ivp
 
 import symsoc
 from benchmarks import cases, judge
 from symsoc import Riccati
+from symsoc.solvers.riccati.exact import Exact
 from tests.support import a, problem, t, u, v, x, y
 
 EVERY_TERM = {
@@ -121,3 +125,23 @@ def test_checking_other_solves():
     assert 1e-3 < symsoc.solve(problem(), symsoc.Grid(), policy=symsoc.Surface()).check_riccati() < 0.03
     with pytest.raises(symsoc.ProblemError, match="open-loop"):
         symsoc.solve(symsoc.Problem(**cases.inventory().spec)).check_riccati()
+
+
+def test_threads_take_turns_at_lsoda(monkeypatch):
+    """Before SciPy 1.17, only the integrator that was made last may step."""
+    made, start, step = [], LSODA.__init__, LSODA.step
+
+    def checked_step(self):
+        time.sleep(1e-4)
+        assert self is made[-1]
+        return step(self)
+
+    monkeypatch.setattr(LSODA, "__init__", lambda self, *args, **kw: made.append(self) or start(self, *args, **kw))
+    monkeypatch.setattr(LSODA, "step", checked_step)
+
+    def solve(horizon):
+        exact = Exact(problem(horizon=horizon, diffusion=None)._instance)
+        return exact.along_mean_path()(np.zeros(1))[0, 0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(solve, [1, 2, 3, 4])) == pytest.approx(-np.tanh([1, 2, 3, 4]))

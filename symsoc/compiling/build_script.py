@@ -8,6 +8,8 @@ import json
 import subprocess
 import sys
 
+COMPILER_FAILED = 3  # an exit code that Python itself does not use
+
 # Collecting garbage, and tidying up at exit, take a fifth of a short run.
 _CYTHON = """import gc, os, sys
 gc.disable()
@@ -29,7 +31,7 @@ def main(name: str, options: str) -> int:
         command.run()
     except Exception as error:  # the compiler has already written its own words
         print(error)
-        return 1
+        return COMPILER_FAILED
     return 0
 
 

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from symsoc.compiling import cache, toolchain
+from symsoc.compiling import build_script, cache, toolchain
 from symsoc.errors import BuildError
 
 MODULE = "symsoc_kernel"
@@ -50,14 +51,22 @@ def _build(key: str, program: Program, tools: toolchain.Toolchain) -> Path:
         if built_meanwhile := cache.find(key):
             return built_meanwhile
         (private / f"{MODULE}.pyx").write_text(program.text, "utf-8")
-        options = {"extra_compile_args": tools.flags, "libraries": tools.libraries, "export_symbols": program.entries}
-        command = [sys.executable, str(Path(__file__).with_name("build_script.py")), MODULE, json.dumps(options)]
-        run = subprocess.run(command, cwd=private, capture_output=True, text=True, errors="replace", check=False)
+        options = {"extra_compile_args": tools.flags, "extra_link_args": tools.link_flags}
+        options |= {"libraries": tools.libraries, "export_symbols": program.entries}
+        command = [sys.executable, build_script.__file__, MODULE, json.dumps(options)]
+        # Cython and setuptools may be on a path that only this process knows.
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        run = subprocess.run(
+            command, cwd=private, env=environment, capture_output=True, text=True, errors="replace", check=False
+        )
         if run.returncode:
-            raise BuildError(
-                f"Compiling a kernel in {cache.folder()} failed:\n\n{(run.stderr + run.stdout).strip()[-3000:]}\n\n"
+            fix = (
                 f"symsoc needs a C compiler and Python's headers. To install them: {toolchain.install_hint()}."
+                if run.returncode == build_script.COMPILER_FAILED
+                else f"The C compiler was not reached. Check that {sys.executable} can run Cython and setuptools."
             )
+            words = (run.stderr + run.stdout).strip()[-3000:]
+            raise BuildError(f"Compiling a kernel in {cache.folder()} failed:\n\n{words}\n\n{fix}")
         return cache.publish(key, private / f"{MODULE}{sysconfig.get_config_var('EXT_SUFFIX')}")
 
 

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import queue
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from typing import Any
@@ -151,9 +152,32 @@ def _sample_shares(program: Program, struct: tuple[Field, ...], fields: dict[str
     return sums[first * size : last * size]
 
 
-def single_threaded_blas() -> Any:
+class _BlasLimit:
+    """The limit belongs to the process, so solves that overlap share it: the first sets it, and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        controller = _blas_controller()
+        with self._lock:
+            if not self._holders:
+                self._limit.enter_context(controller.limit(limits=1, user_api="blas"))
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
+def single_threaded_blas() -> contextlib.AbstractContextManager[None]:
     """BLAS's own threads would compete with ours, and could change the order of its sums."""
-    return _blas_controller().limit(limits=1, user_api="blas")
+    return _BLAS_LIMIT
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """A kernel bound to a problem's numbers and a time grid: the one way in which Python runs paths."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -44,7 +43,7 @@ class Resources:
         if executor is not None and not isinstance(executor, Executor):
             raise ProblemError(f"`executor` must be a concurrent.futures.Executor or a Dask Client, not {executor!r}.")
         if threads is None:
-            threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            threads = limits.cores()
         return cls(min(reading.count(threads, "threads"), _MOST_SHARES), executor)
 
 

@@ -1,5 +1,7 @@
 """The exact feedback of a linear-quadratic problem, from its Riccati equation. It needs no compiler."""
 
+import os
+import threading
 from functools import cached_property
 from typing import Any, cast
 
@@ -19,6 +21,12 @@ from symsoc.system.time_grid import TimeGrid, resolving_steps
 
 _ACCURACY = 1e-7  # of the gains, between the knots
 _MOST_NUMBERS = 4e6
+_LSODA_LOCKS: dict[int, threading.Lock] = {}  # by process, since a fork would copy a lock that is held
+
+
+def _lsoda_lock() -> threading.Lock:
+    """Before SciPy 1.17, LSODA keeps its state in globals, so a process can run only one integration at a time."""
+    return _LSODA_LOCKS.setdefault(os.getpid(), threading.Lock())
 
 
 class _Matrix:
@@ -57,7 +65,7 @@ class Exact:
         self._grid = TimeGrid.over(instance.horizon, 1, instance.breaks)
         self._longest_step = instance.horizon / resolving_steps(instance, 4)
         final = _Matrix(instance, lq.terminal, (lq.states + 1,) * 2)(np.array([instance.horizon]))[0]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _lsoda_lock():
             # A rough pass finds the size of each entry, which the absolute tolerance of the fine one needs.
             size = np.abs(final).max() + instance.horizon * np.abs(self._running(instance.probe_times[:65])).max()
             self._integrate(final, 1e-5, np.full(final.shape, 1e-14 * size))
@@ -223,16 +231,17 @@ class Exact:
             np.abs(slope(t, start)).max() for t in self.instance.probe_times[:65]
         )
         longest = min(self._longest_step, self._grid.lengths.min() * 2)
-        path: Any = solve_ivp(
-            slope,
-            (0, horizon),
-            start,
-            "LSODA",
-            dense_output=True,
-            rtol=1e-9,
-            atol=1e-11 * size + 1e-300,
-            max_step=longest,
-        ).sol
+        with _lsoda_lock():
+            path: Any = solve_ivp(
+                slope,
+                (0, horizon),
+                start,
+                "LSODA",
+                dense_output=True,
+                rtol=1e-9,
+                atol=1e-11 * size + 1e-300,
+                max_step=longest,
+            ).sol
         extra = np.setdiff1d(np.linspace(0, horizon, 4097), feedback.knots)
         knots, gains = np.append(feedback.knots, extra), np.concatenate([feedback.rows, feedback.rows_at(extra)])
         order = np.argsort(knots, kind="stable")
