@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     draft = target.with_name(f".symsoc-{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):  # before any byte is written: the older file may be private
+                shutil.copymode(target, draft)
             yield file
             file.flush()
             os.fsync(file.fileno())

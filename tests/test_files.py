@@ -1,18 +1,25 @@
 """`save`, `load` and `export_c`."""
 
 import ctypes
+import dataclasses
 import functools
 import json
 import pickle
+import re
 import subprocess
 
 import numpy as np
 import pytest
+import sympy as sp
+import sympy.stats
+from sympy.codegen.cfunctions import log1p
 
 import symsoc
 from benchmarks import cases
+from symsoc.codegen import c_export
+from symsoc.results import storage
 from tests.fixtures.make import STATES, TIMES, solutions
-from tests.support import ROOT, a, problem, run_python, u
+from tests.support import ROOT, a, problem, run_python, t, u, v, y
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("*.npz"))
 
@@ -158,3 +165,104 @@ def test_a_crash_during_save_leaves_the_older_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         solution.save(path)
     assert path.read_bytes() == older and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        3,
+        symsoc.Series([0, 0.3, 1], [1, 4], "step"),
+        symsoc.Series(np.float32([0, 1 - 1e-7]), [1, 4], "linear"),
+        v * sp.Piecewise((sp.pi, (t > 0.3) & (t < sp.Rational(2, 3))), (sp.Max(log1p(t), 0.1 + 0.2), True)),
+        sp.Integral(sp.exp(sp.sin(y)), (y, 0, 2)) + sp.Mod(t, 0.5) + sp.Heaviside(t - 0.2),
+    ],
+    ids=["number", "steps", "float32", "formula", "integral"],
+)
+def test_attach_uses_the_values_that_were_solved_for(value, tmp_path):
+    def stated():
+        return problem(drift=[a * u], parameters={a: 1, v: 2})
+
+    solution = symsoc.solve(stated(), symsoc.SGD(200, 0.1), steps=10, parameters={"a": value})
+    twice_saved = symsoc.load(symsoc.load(solution.save(tmp_path / "a.npz")).save(tmp_path / "b.npz"))
+    for source in (solution, twice_saved):
+        assert np.array_equal(source.attach(stated()).simulate(5).states, solution.simulate(5).states)
+    assert twice_saved.attach(stated(), {a: 0.5}).cost == symsoc.evaluate(stated(), solution, parameters={a: 0.5}).cost
+
+
+def test_attach_refuses_a_value_that_a_file_cannot_hold(tmp_path):
+    stated, values = problem(drift=[a * u], parameters={a: 1}), {a: sympy.stats.Uniform("z", 2, 3)}
+    solution = symsoc.solve(stated, symsoc.SGD(200, 0.1), parameters=values)
+    loaded = symsoc.load(solution.save(tmp_path / "a.npz"))
+    with pytest.raises(symsoc.ProblemError, match=r"value of a that cannot be restored.*parameters=\{a: "):
+        loaded.attach(stated)
+    assert loaded.attach(stated, values).cost == solution.attach(stated).cost == solution.cost
+
+
+def rewritten(source, path, change):
+    arrays = dict(np.load(source))
+    header = json.loads(arrays.pop("header").tobytes())
+    change(header, arrays)
+    np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    return path
+
+
+@pytest.mark.parametrize("tree", [["sympify", "1"], ["sin", "1 + 1"], ["float", "1"], ["parameter", "gone"]], ids=str)
+def test_no_text_in_a_saved_value_reaches_sympy(tree, tmp_path):
+    path = rewritten(FIXTURES[0], tmp_path / "a.npz", lambda header, _: header.update(parameters={"a": tree}))
+    with pytest.raises(symsoc.ProblemError, match="cannot be restored"):
+        symsoc.load(path).attach(problem(parameters={a: 1}))
+
+
+MISFITS = {
+    "narrow rows": lambda _, arrays: arrays.update({"control.rows": arrays["control.rows"][:, :-1]}),
+    "reversed knots": lambda _, arrays: arrays.update({"control.knots": arrays["control.knots"][::-1]}),
+    "other horizon": lambda _, arrays: arrays.update({"control.knots": arrays["control.knots"] * 2}),
+    "fewer states": lambda header, _: header["control"].update(states=1),
+    "more controls": lambda header, _: header["labels"]["controls"].append(["w", "w"]),
+}
+
+
+@pytest.mark.parametrize("misfit", MISFITS)
+@pytest.mark.parametrize("source", FIXTURES, ids=lambda path: path.stem)
+def test_arrays_that_do_not_fit_the_header(source, misfit, tmp_path):
+    with pytest.raises(symsoc.ProblemError, match="damaged"):
+        symsoc.load(rewritten(source, tmp_path / "a.npz", MISFITS[misfit]))
+
+
+def test_a_lost_row_does_not_pass_for_a_stepwise_control(tmp_path):
+    def drop_a_row(_, arrays):
+        arrays["control.rows"] = arrays["control.rows"][1:]
+
+    source = symsoc.solve(problem(), symsoc.Riccati()).save(tmp_path / "a.npz")
+    with pytest.raises(symsoc.ProblemError, match="shape of control rows"):
+        symsoc.load(rewritten(source, tmp_path / "b.npz", drop_a_row))
+
+
+def test_violations_are_an_optional_entry(tmp_path):
+    contents = storage.read(FIXTURES[0])
+    assert contents.violations is None
+    path = storage.write(tmp_path / "a.npz", dataclasses.replace(contents, violations={u <= 1: np.float32(0.5)}))
+    assert storage.read(path).violations == {"u <= 1": 0.5}
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(mode, tmp_path):
+    solution, path = symsoc.load(FIXTURES[0]), tmp_path / "a.npz"
+    solution.save(path).chmod(mode)
+    assert solution.save(path).stat().st_mode & 0o777 == mode
+
+
+def test_every_name_that_is_accepted_compiles(tmp_path):
+    """The candidates are all the words in math.h and in an exported file. Each is declared as the export would."""
+    solution = symsoc.load(FIXTURES[0])
+    command = ["cc", "-D_GNU_SOURCE", solution.export_c(tmp_path / "a.c")]
+    text = subprocess.run([*command, "-E", "-P", "-dD"], capture_output=True, text=True, check=True).stdout
+    names = sorted(set(re.findall(r"\b[A-Za-z]\w*", text)))
+    names = [name for name in names if not name.startswith("control_")]  # these change with the name
+    accepted = [name for name in names if not re.fullmatch(c_export.RESERVED, name)]
+    assert {"fmax", "log2", "M_PI"} <= set(names) - set(accepted) and "control" in accepted
+    with command[-1].open("a") as file:
+        file.writelines(f"void {name}(double t, const double *x, double *u);\n" for name in accepted)
+    subprocess.run([*command, "-fsyntax-only"], check=True)
+    with pytest.raises(symsoc.ProblemError, match=r"C identifier.*'fmax'"):
+        solution.export_c(tmp_path / "a.c", name="fmax")

@@ -10,19 +10,32 @@ from symsoc.codegen.templating import render
 from symsoc.control.controller import Controller
 from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
-from symsoc.graph.adjoint import MATH_FUNCTIONS
 from symsoc.graph.routines import Network, array_read
 from symsoc.system.system import TIME
 
-_RESERVED = (
+_KEYWORDS = (
     "auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|inline|int|long|register|"
-    "restrict|return|short|signed|sizeof|static|struct|switch|typedef|union|unsigned|void|volatile|while|main|search|"
-    f"[tl]?gamma|round|ceil|abs|[yj][01]|NAN|INFINITY|{'|'.join(MATH_FUNCTIONS)}"
+    "restrict|return|short|signed|sizeof|static|struct|switch|typedef|union|unsigned|void|volatile|while|"
+    "alignas|alignof|asm|bool|constexpr|false|nullptr|static_assert|thread_local|true|typeof(_unqual)?|linux|unix|i386"
 )
+# What math.h declares, in C99 to C23, POSIX and glibc. Each function has a form for each floating type.
+_FUNCTIONS = (
+    "a?(sin|cos|tan)(h|pi)?|atan2(pi)?|sincos|exp(2|10)?(m1)?|log(2|10)?(p1)?|log1p|[il]?logb|pow(n|r|10)?|r?sqrt|cbrt|"
+    "rootn|compoundn|hypot|erfc?|[tl]?gamma|[yj][01n]|fabs|ceil|floor|trunc|l{0,2}(round|rint)|roundeven|nearbyint|"
+    "u?fromfpx?|fmod|modf|drem|remainder|remquo|frexp|ldexp|scalb(l?n)?|significand|copysign|nan|fdim|fma|"
+    "next(after|toward|up|down)|f(max|min)(mag|imum(_mag)?(_num)?)?|canonicalize|[gs]etpayload(sig)?|totalorder(mag)?|"
+    "finite|isinf|isnan|(d|f|f[0-9]+x?)(add|sub|mul|div|fma|sqrt)"
+)
+_MACROS = (
+    "fpclassify|signbit|is(finite|normal|subnormal|zero|canonical|signaling|eqsig|unordered|lessgreater)|"
+    "is(less|greater)(equal)?|signgam|math_errhandling|(float|double)_t|INFINITY|MAXFLOAT|HUGE(_VAL.*)?|S?NAN|"
+    "SNAN(F|L|F[0-9]+X?)|(FP|MATH)_[A-Z].*|M_(E|PI|PI_[24]|[12]_PI|2_SQRTPI|LN2|LN10|LOG2E|LOG10E|SQRT2|SQRT1_2)([fl].*)?"
+)
+RESERVED = f"{_KEYWORDS}|({_FUNCTIONS})([fl]|f[0-9]+x?)?(_r)?|{_MACROS}|main|search|l{{0,2}}abs|mem(set|cpy|move|cmp)"
 
 
 def c_source(controller: Controller, name: str, states: list[str], controls: list[str]) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or re.fullmatch(_RESERVED, name):
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or re.fullmatch(RESERVED, name):
         raise ProblemError(
             f"`name` must be a C identifier that C and libm do not use, such as 'control', not {name!r}."
         )

@@ -19,7 +19,7 @@ from symsoc.estimates.running import Driven, read_hold
 from symsoc.estimates.simulation import Simulation, simulate
 from symsoc.model import reading
 from symsoc.problem import Problem, instantiate, read_overrides
-from symsoc.results import comparison, plots, storage
+from symsoc.results import comparison, plots, solved_values, storage
 from symsoc.results.sensitivity import sensitivities
 from symsoc.runtime.paths import Resources
 from symsoc.solvers.outcome import History, Outcome
@@ -204,18 +204,30 @@ class Solution:
         size = len(self.times) * self._controller.states
         return self.simulate(min(max(2_000_000 // size, 64), 2000) if self._labels.noisy else 1)
 
-    def attach(self, problem: Problem) -> "Solution":
-        """This control as a Solution of `problem`, so that a loaded one can be simulated. Its cost is measured anew."""
+    def attach(self, problem: Problem, parameters: Any = None) -> "Solution":
+        """This control as a Solution of `problem`, so that a loaded one can be simulated. Its cost is measured anew.
+
+        Values that were given to `solve` hold again, for the parameters of those names, unless `parameters` has others.
+        """
+        given = read_overrides(problem, parameters)
+        if self._source is None:
+            solved_for = solved_values.restored(self.__dict__.get("_saved_values") or {}, problem._model, given)
+        else:
+            solved_for = solved_values.carried_over(self._source.overrides, self._source.problem._model, problem._model)
+        origin = Origin(problem, solved_for | given, self._labels.method, 0, Resources.of(None, None).threads)
         outcome = dataclasses.replace(self._outcome, cost=None, control_error=None, duals=None)
-        attached = Solution(outcome, Origin(problem, {}, self._labels.method, 0, Resources.of(None, None).threads))
+        attached = Solution(outcome, origin)
         attached._driven()
         return attached
 
     def save(self, path: files.PathLike) -> Path:
         """Writes one .npz file, which `symsoc.load` reads. Sensitivities are kept if they have been computed."""
         outcome = dataclasses.replace(self._outcome, cost=self._estimate)
+        values = self.__dict__.get("_saved_values")
+        if self._source is not None:
+            values = solved_values.to_saved(self._instance, self._source.overrides)
         return storage.write(
-            path, storage.Contents(outcome, self._labels, self.multipliers, self.__dict__.get("sensitivities"))
+            path, storage.Contents(outcome, self._labels, self.multipliers, self.__dict__.get("sensitivities"), values)
         )
 
     def export_c(self, path: files.PathLike, name: str = "control") -> Path:
@@ -317,6 +329,7 @@ def load(path: files.PathLike) -> Solution:
     contents = storage.read(path)
     solution = Solution(contents.outcome, None)
     solution.__dict__ |= {"_labels": contents.labels, "multipliers": ByName(contents.multipliers)}
+    solution.__dict__["_saved_values"] = contents.parameters
     if contents.sensitivities is not None:
         solution.__dict__["sensitivities"] = ByName(contents.sensitivities)
     return solution

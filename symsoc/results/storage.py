@@ -14,11 +14,16 @@ from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.control.law import Law
 from symsoc.errors import ProblemError
+from symsoc.graph import nodes as g
+from symsoc.graph.evaluation import Evaluator
 from symsoc.graph.records import from_record, to_record
+from symsoc.graph.routines import array_read
+from symsoc.results import solved_values
 from symsoc.solvers.outcome import History, Outcome
 
 FORMAT = "symsoc solution"
 VERSION = 1
+_FAR = 1e100  # a state beyond any mesh
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Contents:
     labels: Labels
     multipliers: dict[Any, Any]
     sensitivities: dict[Any, tuple[float, float]] | None
+    parameters: solved_values.Saved | None = None  # those given to `solve`
+    violations: dict[Any, float] | None = None  # by constraint
 
 
 def write(path: files.PathLike, contents: Contents) -> Path:
@@ -59,6 +66,11 @@ def write(path: files.PathLike, contents: Contents) -> Path:
         "constraints": [str(relation) for relation in contents.multipliers],
         "sensitivities": contents.sensitivities and {str(p): pair for p, pair in contents.sensitivities.items()},
     }
+    if contents.parameters:
+        header["parameters"] = solved_values.to_record(contents.parameters, arrays)
+    if contents.violations is not None:
+        header["violations"] = {str(relation): float(value) for relation, value in contents.violations.items()}
+    header["shapes"] = {name: np.shape(array) for name, array in arrays.items()}
     with files.replacing(path) as file:
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
     return Path(path)
@@ -106,6 +118,8 @@ def read(path: files.PathLike) -> Contents:
 
 
 def _read_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Contents:
+    for name, shape in header.get("shapes", {}).items():
+        _require(arrays[name].shape == tuple(shape), f"the shape of {name.replace('.', ' ')}")
     cost, error = header["cost"]
     outcome = Outcome(
         controller=_read_controller(header["control"], "control", arrays),
@@ -122,14 +136,57 @@ def _read_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Content
     sensitivities = header["sensitivities"] and {
         name: (pair[0], pair[1]) for name, pair in header["sensitivities"].items()
     }
-    return Contents(outcome, Labels(**header["labels"]), multipliers, sensitivities)
+    parameters = solved_values.from_record(header.get("parameters", {}), arrays)
+    violations = header.get("violations") and {name: float(value) for name, value in header["violations"].items()}
+    contents = Contents(outcome, Labels(**header["labels"]), multipliers, sensitivities, parameters, violations)
+    _require_one_solution(contents)
+    return contents
+
+
+def _require(fits: Any, what: str) -> None:
+    if not fits:
+        raise ValueError(f"{what} does not fit the header")
+
+
+def _require_one_solution(contents: Contents) -> None:
+    """Not every file lists its `shapes`, so the parts are also checked against one another."""
+    outcome, labels = contents.outcome, contents.labels
+    controller, times = outcome.controller, outcome.times
+    _require(len(labels.states) == len(labels.start) == controller.states, "the number of states")
+    _require(len(labels.controls) == controller.controls, "the number of controls")
+    _require(times.ndim == 1 and np.all(np.diff(times) >= 0), "the array of times")
+    _require(np.isclose(times[-1], controller.horizon, atol=0), "the horizon")
+    _require(len({column.shape for column in vars(outcome.history).values()}) == 1, "the history")
+    _require(all(np.shape(value) in ((), times.shape) for value in contents.multipliers.values()), "a multiplier")
 
 
 def _read_controller(record: dict[str, Any], name: str, arrays: dict[str, Array]) -> Controller:
     knots, rows, data, set_data = (
         np.ascontiguousarray(arrays[f"{name}.{part}"], float) for part in ("knots", "rows", "law", "set")
     )
-    if len(knots) < 2 or len(knots) - len(rows) not in (0, 1):
-        raise ValueError("its knots and rows do not match")
+    _require((knots.ndim, rows.ndim, data.ndim, set_data.ndim) == (1, 2, 1, 1), f"an array of the {name}")
+    _require(len(knots) >= 2 and len(knots) - len(rows) in (0, 1), "the number of rows")
+    _require(knots[0] == 0 < knots[-1] < np.inf and np.all(np.diff(knots) >= 0), "the order of the knots")
     law = Law(from_record(record["raw"]), rows.shape[1], data, bool(record["holds_controls"]))
-    return Controller(law, knots, rows, int(record["states"]), from_record(record["projection"]), set_data)
+    controller = Controller(law, knots, rows, int(record["states"]), from_record(record["projection"]), set_data)
+    _require(len(controller.projection) == controller.controls, "the projection")
+    _require(not law.plain or law.width == controller.controls, "the width of the rows")
+    _require(g.inputs_of(law.raw, "x") <= set(range(controller.states)), "the number of states")
+    _require_reads_inside(controller)
+    return controller
+
+
+def _require_reads_inside(controller: Controller) -> None:
+    """An index grows with time and with each state, so the last time and the farthest states read the furthest."""
+    arrays = controller.arrays | {"weights": controller.rows[0]}
+    ends = []
+    for node in g.walk([*controller.law.raw, *controller.projection]):
+        if array := array_read(node):
+            if node.op == "call":
+                size = node.data.layers[-1].stop
+            else:
+                size = node.data[1] + 1 if node.op == "gather" else node.args[1]
+            ends.append((array, node.args[0] + size))
+    inputs: dict[str, Any] = {"t": [controller.horizon], "x": [_FAR] * controller.states, "row": [0.0]}
+    for (array, _), end in zip(ends, Evaluator([end for _, end in ends])(**inputs, **arrays), strict=True):
+        _require(not end > len(arrays[array]), f"the size of the array {array!r}")
