@@ -51,7 +51,10 @@ class Problem:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _frozen(getattr(self, field.name), field.name))
+            given = getattr(self, field.name)
+            if field.name in ("initial", "drift", "diffusion"):
+                reading.require_order(given, field.name, self.states)
+            object.__setattr__(self, field.name, _frozen(given, field.name))
         if None not in self._model.values.values():
             _ = self._instance
 
@@ -102,6 +105,8 @@ def _frozen(given: Any, argument: str) -> Any:
         return given.as_immutable()
     if isinstance(given, sp.Basic):
         return given
+    if argument == "diffusion" and reading.is_sparse(given) and given.ndim == 2:
+        return reading.sparse_matrix(given)
     if argument in ("parameters", "bounds") and hasattr(given, "items"):
         return MappingProxyType({key: _frozen(value, f"{argument}[{key}]") for key, value in given.items()})
     items = reading.nested(given, argument)

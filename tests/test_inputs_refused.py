@@ -11,12 +11,17 @@ import sympy.stats
 import symsoc
 from symsoc import SGD, Grid, Mean, Series, Surface
 from symsoc.model.features import Feature
+from symsoc.system.checks import broken_assumption
 from tests.support import a, problem, t, u, v, x, y
 
 pytestmark = pytest.mark.usefixtures("no_compiler")
 positive = sp.Symbol("w", positive=True)
 TWO = {"states": [x, y], "initial": [0, 0], "drift": [u, x], "diffusion": None}
 WITH_POSITIVE = {"controls": [positive], "drift": [positive], "running_cost": x**2}
+
+
+def at(condition):
+    return sp.Piecewise((1, condition), (-10, True))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +45,28 @@ WITH_POSITIVE = {"controls": [positive], "drift": [positive], "running_cost": x*
         ({"controls": [u, v], "constraints": [sp.Eq(u**2 + v**2, 1)]}, "not convex"),
         ({"controls": [u, v], "constraints": [u * v <= 1]}, "not convex"),
         ({"constraints": [sp.Abs(u) >= 1]}, "not convex"),
-        ({"constraints": [x <= 2]}, r"Mean\(x\) <= cap.*Mean\(Max\(x - cap, 0\)\*\*2\) <= eps"),
+        ({"constraints": [x <= 2]}, r"Mean\(x\) <= 2,.*Mean\(Max\(x - 2, 0\)\*\*2\) <= eps"),
+        ({"constraints": [x >= 0]}, r"Mean\(x\) >= 0,.*Mean\(Max\(-x, 0\)\*\*2\) <= eps"),
+        ({"terminal_constraints": [sp.Eq(x, t)]}, r"Eq\(Mean\(x\), t\),.*Mean\(\(-t \+ x\)\*\*2\) <= eps"),
+        ({**TWO, "initial": pd.Series({"y": 1, "x": 2})}, "`initial` is labelled.*order of the states"),
+        ({"constraints": [Mean(x) >= at(sp.Eq(t, 1))]}, r"`constraints` holds Piecewise.*instant t = 1,.*interval"),
+        ({"constraints": [u >= at(sp.Eq(t**2, 0.5))]}, "`constraints` holds.*instant t = 0.707"),
+        ({"bounds": {u: (at(sp.Eq(t, a)), None)}, "parameters": {a: 0}}, "`bounds` holds.*instant t = 0,"),
+        ({"running_cost": u**2 + sp.Piecewise((0, sp.Ne(t, 0.3)), (x**2, True))}, "`running_cost`.*t = 0.3,"),
+        ({"running_cost": u**2 + x * sp.KroneckerDelta(t, 0.5)}, "instant t = 0.5,"),
+        ({"drift": [u + at(sp.Eq(sp.Mod(t + 0.1, 0.3), 0))]}, "`drift`.*instant t = 0.2,"),
+        ({"drift": [u + at((t >= 0.3) & (t <= 0.3))]}, "instant t = 0.3,"),
+        ({"drift": [u + at(sp.Contains(t, sp.FiniteSet(0.3, 0.6)))]}, "instant"),
+        ({"drift": [u + a], "parameters": {a: at(sp.Eq(t, 0.3))}}, r"`parameters\[a\]`.*instant t = 0.3,"),
+        ({"drift": [u + at(sp.Contains(t, sp.ImageSet(sp.Lambda(y, y**2), sp.S.Integers)))]}, "`drift`.*inequalities"),
+        ({"drift": [u + sp.DiracDelta(t - 0.3)]}, r"`drift` holds the impulse DiracDelta\(t - 0.3\).*same area"),
+        ({"drift": [u + sp.Derivative(sp.Heaviside(t - 0.3), t)]}, "`drift` holds the impulse"),
+        ({"parameters": {a: t * sp.Heaviside(t - 0.3).diff(t)}}, r"`parameters\[a\]` holds the impulse"),
+        ({"drift": [u + sp.SingularityFunction(t, 0.3, -1)]}, "impulse.*same area"),
+        ({"drift": [u + sp.SingularityFunction(t, 0.3, a)], "parameters": {a: -2}}, "impulse.*same area"),
+        ({"terminal_cost": sympy.stats.Variance(x)}, r"`terminal_cost` holds Variance\(x\).*symsoc.Mean"),
+        ({"terminal_cost": sympy.stats.Expectation(x * sympy.stats.Normal("z", 1, 1))}, "symsoc.Mean"),
+        ({"states": positive, "initial": -1, "running_cost": u**2}, "`initial`.*w was made with positive=True.*-1"),
         ({"bounds": {x: (0, 1)}}, "no control"),
         ({"running_cost": 0, "terminal_cost": sympy.stats.variance(x)}, "No control can change the cost.*Mean"),
         ({**TWO, "drift": [u, 1], "running_cost": y**2}, "No control can change"),
@@ -96,6 +122,16 @@ JUMPS = [
     sp.sign(u),
     sp.floor(x),
     sp.Mod(x, 2),
+    x / abs(x),
+    abs(u - a) / (u - a),
+    (x - 1000) / sp.Max(x - 1000, 1000 - x),
+    sp.atan(1 / x),
+    sp.tanh(u / (x - a)),
+    sp.acot(x),
+    sp.atan(sp.tan(x)),
+    sp.atan2(u, x),
+    sp.atan2(sp.sin(x), sp.cos(x)),
+    sp.SingularityFunction(x, 1, 0),
     sp.Piecewise((x, x < 1e6), (0, True)),
     x**2 + sp.Heaviside(x - a) / 1000,
     sp.Piecewise((1, (x > 2) & (x < 2.1)), (0, True)),
@@ -156,3 +192,29 @@ def test_a_new_field_of_the_model_cannot_pass_unread():
     wider = dataclasses.make_dataclass("Wider", ["events"], bases=(type(model),), frozen=True)
     with pytest.raises(KeyError, match="events"):
         _ = wider(*(getattr(model, field.name) for field in dataclasses.fields(model)), events=["jump"]).features
+
+
+@pytest.mark.parametrize("argument", ["drift", "running_cost", "constraints"])
+def test_a_formula_nested_too_deeply(argument):
+    term = x
+    for _ in range(400):
+        term = sp.sin(term, evaluate=False)
+    with pytest.raises(symsoc.ProblemError, match=rf"40\d levels of nesting in `{argument}`.*limit of 200"):
+        problem(**{argument: sp.Le(term, 1, evaluate=False) if argument == "constraints" else term})
+
+
+@pytest.mark.parametrize(("far", "share"), [(1000, 0.5), (-1e4, 0.001)])
+def test_a_density_with_two_far_humps(far, share):
+    humps = (1 - share) * sp.exp(-(y**2) / 2) + share * sp.exp(-((y - far) ** 2) / 2)
+    with pytest.raises(symsoc.ProblemError, match=r"variable y cannot be drawn.*humps.*Bernoulli"):
+        symsoc.solve(problem(initial=[sympy.stats.ContinuousRV(y, humps / sp.sqrt(2 * sp.pi))]))
+
+
+def test_a_state_that_breaks_its_assumption():
+    below = sp.Symbol("n", nonpositive=True)
+    model = problem(states=[x, positive, below], initial=[1, 1, -1], drift=[u, u, u], diffusion=None)._model
+    assert broken_assumption(model, np.array([-5, 0, -3]), np.array([5, 2, 0])) is None
+    message = broken_assumption(model, np.array([-5, -0.25, -3]), np.array([5, 2, 0]))
+    assert "w was made with positive=True, but it takes the value -0.25" in message
+    message = broken_assumption(model, np.array([-5, 0, -3]), np.array([5, 2, 0.5]))
+    assert "n was made with nonpositive=True, but it takes the value 0.5" in message

@@ -1,6 +1,7 @@
 """What `derive` returns."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +34,18 @@ _DOCUMENT = r"""\documentclass{article}
 """
 
 
+@contextlib.contextmanager
+def _refusing_depth() -> Iterator[None]:
+    """SymPy's differentiation and printing run out of stack well before a solve does."""
+    try:
+        yield
+    except RecursionError:
+        raise ProblemError(
+            "The problem's formulas are nested too deeply for SymPy to derive or print its equations. `solve` does not "
+            "need them. To see them, write the formulas flatter, or raise sys.setrecursionlimit."
+        ) from None
+
+
 class Equations:
     """The maximum principle for one problem, as SymPy objects in the user's own symbols, derived on first use."""
 
@@ -52,20 +65,24 @@ class Equations:
         return sp.Matrix(len(self._model.states), self._model.noises, lambda i, j: self._derivation.z(int(i), int(j)))
 
     @cached_property
+    @_refusing_depth()
     def hamiltonian(self) -> sp.Expr:
         """H = b·Y + tr(σᵀZ) + f."""
         return self._model.shown(self._derivation.hamiltonian)
 
     @cached_property
+    @_refusing_depth()
     def adjoint_drift(self) -> sp.Matrix:
         """dY = adjoint_drift dt + Z dW."""
         return self._column([-slope for slope in self._derivation.state_slopes])
 
     @cached_property
+    @_refusing_depth()
     def adjoint_terminal(self) -> sp.Matrix:
         return self._column(self._derivation.terminal)
 
     @cached_property
+    @_refusing_depth()
     def gradient(self) -> sp.Matrix:
         """The expression under the expectation in (2.8)."""
         return self._column(self._derivation.gradient)
@@ -96,6 +113,7 @@ class Equations:
     def _pages(self) -> Pages:
         return Pages(self._derivation, lambda: self.riccati)
 
+    @_refusing_depth()
     def _parts(self, *names: str) -> list[tuple[str, str]]:
         parts = [(TITLES[name], getattr(self._pages, name)()) for name in names or TITLES]
         return [(title, " \\\\\n".join(lines)) for title, lines in parts if lines]
@@ -127,6 +145,7 @@ class Equations:
     def _repr_latex_(self) -> str:
         return self.display()
 
+    @_refusing_depth()
     def __repr__(self) -> str:
         model, derivation = self._model, self._derivation
         if len(model.states) > 8 or len(model.controls) > 8:

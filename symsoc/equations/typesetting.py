@@ -8,6 +8,7 @@ import sympy as sp
 from sympy.printing.latex import LatexPrinter
 
 from symsoc.equations.names import name_latex
+from symsoc.graph.functions import LogNearOne
 from symsoc.model.mean import Mean
 
 LINE = 62  # in characters as set, roughly
@@ -47,6 +48,8 @@ class Typesetter(LatexPrinter):
             term, first, last = expr.args
             text = rf"\sum_{{j={first}}}^{{{last}}} {self.parenthesize(term, 50, strict=True)}"
             return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
+        if isinstance(expr, LogNearOne):
+            return self._print_log(expr, exp)
         if isinstance(expr, sp.core.function.AppliedUndef):
             return self._print_AppliedUndef(expr, exp)
         return super()._print_Function(expr, exp)
@@ -75,7 +78,8 @@ class Typesetter(LatexPrinter):
         if isinstance(expr, Mean):
             return enclosed(self.pieces(expr.args[0]), r"\mathbb{E}\bigl[", r"\bigr]")
         if isinstance(expr, sp.Function) and len(expr.args) == 1 and type(expr).__name__.isalpha():
-            return enclosed(self.pieces(expr.args[0]), rf"\operatorname{{{type(expr).__name__}}}\bigl(", r"\bigr)")
+            name = "log" if isinstance(expr, LogNearOne) else type(expr).__name__
+            return enclosed(self.pieces(expr.args[0]), rf"\operatorname{{{name}}}\bigl(", r"\bigr)")
         return [text]
 
     def operand(self, expr: sp.Basic) -> list[str]:

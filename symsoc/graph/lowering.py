@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Mapping
 
 import sympy as sp
@@ -9,20 +10,21 @@ import sympy as sp
 from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
 from symsoc.graph.adjoint import MATH_FUNCTIONS
+from symsoc.graph.functions import LogNearOne, codegen_name
 from symsoc.graph.nodes import ONE, ZERO, Level, Node
 
 # What a state that has stepped across zero counts as, under a logarithm or a negative power.
 SMALLEST = 1e-30
 # In a cost, a fractional power continues below zero as this many times its mirror image, if that is the worse.
 _OVERDRAFT = 10.0
+# The graph divides by way of a reciprocal, so 49 / 49 falls short of 1. A quotient this near a whole number is whole.
+_QUOTIENT_ROUNDING = 3 * sys.float_info.epsilon
 
 _REWRITES: dict[type, Callable[..., Node]] = {
     sp.Abs: lambda x: g.apply("fabs", x),
     sp.sign: g.sign,
     sp.Heaviside: lambda x, at_zero: g.where(0, x, 1, g.where(x, 0, 0, at_zero)),
-    sp.ceiling: lambda x: -g.apply("floor", -x),
-    sp.frac: lambda x: x - g.apply("floor", x),
-    sp.Mod: lambda x, y: x - y * g.apply("floor", x / y),
+    sp.SingularityFunction: lambda x, start, order: g.where(x, start, 0, g.power(x - start, order)),
     sp.sec: lambda x: 1 / g.apply("cos", x),
     sp.csc: lambda x: 1 / g.apply("sin", x),
     sp.cot: lambda x: 1 / g.apply("tan", x),
@@ -94,18 +96,39 @@ class Lowering:
         if expr.is_Pow:
             return self._power(*expr.args)
         if isinstance(expr, sp.log):
-            return g.apply("log", self._guarded(expr.args[0], g.constant(SMALLEST)))
+            plain = g.apply("log", self._guarded(expr.args[0], g.constant(SMALLEST)))
+            return _log1p(self(expr.excess), plain) if isinstance(expr, LogNearOne) else plain
         if expr.is_Add:
             return g.total(map(self, expr.args))
         if expr.is_Mul or isinstance(expr, (sp.Max, sp.Min)):
             join = g.multiply if expr.is_Mul else _larger if isinstance(expr, sp.Max) else _smaller
             return functools.reduce(join, sorted(map(self, expr.args), key=lambda n: (n.level, n.rank)))
+        if isinstance(expr, (sp.floor, sp.ceiling)):
+            side = 1 if isinstance(expr, sp.floor) else -1
+            return side * g.apply("floor", side * self(expr.args[0]) + self._rounding(expr.args[0]))
+        if isinstance(expr, (sp.Mod, sp.frac)):
+            return self._remainder(*expr.args)
+        if codegen_name(expr) == "expm1":  # as a product, in which nothing cancels
+            return g.apply("tanh", self(expr.args[0]) / 2) * (g.apply("exp", self(expr.args[0])) + 1)
         if type(expr) in _REWRITES:
             return _REWRITES[type(expr)](*map(self, expr.args))
         name = type(expr).__name__
         if name in MATH_FUNCTIONS and type(expr) is getattr(sp, name, None):
             return g.apply(name, *map(self, expr.args))
         return self._special(expr)
+
+    def _rounding(self, expr: sp.Expr) -> Node:
+        """How far the divisions in a sum may have moved it."""
+        terms = sp.Add.make_args(expr)
+        if not any(_divides(factor) for term in terms for factor in sp.Mul.make_args(term)):
+            return ZERO
+        return _QUOTIENT_ROUNDING * g.total(g.apply("fabs", self(term)) for term in terms)
+
+    def _remainder(self, dividend: sp.Expr, divisor: sp.Expr = sp.S.One) -> Node:
+        quotient, rounding = self(dividend / divisor), self._rounding(dividend / divisor)
+        whole = g.apply("floor", quotient + rounding)
+        rest = self(dividend) - self(divisor) * whole
+        return rest if rounding is ZERO else g.where(quotient - whole, rounding, 0, rest)
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> Node:
         p = self(exponent)
@@ -156,6 +179,18 @@ class Lowering:
         if type(expr) is getattr(sp.functions, name, None) and all(isinstance(a, sp.Expr) for a in expr.args):
             return g.make("special", tuple(map(self, expr.args)), name)
         return g.make("special", tuple(map(self, symbols)), sp.Lambda(tuple(symbols), expr))
+
+
+def _divides(factor: sp.Expr) -> bool:
+    """Whether it is a reciprocal, or a fraction other than a power of two, by which a product is exact."""
+    if factor.is_Number:
+        return not float(factor).is_integer() and abs(math.frexp(float(factor))[0]) != 0.5
+    return bool(factor.is_Pow and factor.exp.is_negative)
+
+
+def _log1p(z: Node, plain: Node) -> Node:
+    """By sinh(log(1 + z)), in which nothing cancels. Below -1/2, 1 + z is exact, and `plain` has the guard."""
+    return g.where(z, -0.5, plain, g.apply("asinh", (z + z / (1 + z)) / 2))
 
 
 def _choose(condition: Node, then: Node, otherwise: Node) -> Node:

@@ -53,6 +53,8 @@ def read_relations(given: Any, argument: str, names: Renaming) -> list[tuple[sp.
                     f"`{argument}` holds {relation}: the relation was decided before symsoc saw it. Write an equality "
                     "as sympy.Eq(a, b), not a == b, and make symbols without assumptions such as positive=True."
                 )
+            if isinstance(relation, sp.Basic):
+                reading.require_shallow(relation, argument)
             if not isinstance(relation, (sp.Eq, sp.Le, sp.Lt, sp.Ge, sp.Gt)):
                 raise ProblemError(
                     f"`{argument}` holds {brief(relation)}, which is no equality or inequality, or is not convex. "

@@ -8,7 +8,7 @@ import sympy as sp
 from sympy.core.function import UndefinedFunction
 
 from symsoc.errors import ProblemError
-from symsoc.model import reading
+from symsoc.model import reading, spellings
 from symsoc.model.model import Draw, Value
 from symsoc.model.renaming import Renaming, is_random
 from symsoc.model.series import Series
@@ -25,6 +25,8 @@ def entries(given: Any, time: sp.Symbol) -> Iterator[tuple[Any, Any]]:
         elif isinstance(key, sp.IndexedBase):
             yield from ((key[index], entry) for index, entry in np.ndenumerate(_table(value)))
         else:
+            if isinstance(value, sp.Basic):
+                reading.require_shallow(value, f"parameters[{key}]")
             yield key(time) if isinstance(key, UndefinedFunction) else key, value
 
 
@@ -48,8 +50,14 @@ def read_value(key: Any, given: Any, names: Renaming) -> Value:
 
 def random_variables(things: Any) -> list[sp.Basic]:
     """The `sympy.stats` variables in the given values, in order of appearance."""
-    parts = (part for thing in things if isinstance(thing, sp.Basic) for part in sp.preorder_traversal(thing))
-    return list(dict.fromkeys(filter(is_random, parts)))
+    found = []
+    for parts in (sp.preorder_traversal(thing) for thing in things if isinstance(thing, sp.Basic)):
+        for part in parts:
+            if spellings.is_statistic(part):  # a number, for which nothing is drawn
+                parts.skip()
+            elif is_random(part):
+                found.append(part)
+    return list(dict.fromkeys(found))
 
 
 def read_draw(variable: Any, symbol: sp.Symbol, names: Renaming) -> Draw:

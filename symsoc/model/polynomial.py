@@ -5,6 +5,10 @@ from collections.abc import Mapping
 
 import sympy as sp
 
+from symsoc.model.reading import depth
+
+_DEEPEST_REWRITTEN = 30  # beyond this, SymPy takes minutes and then runs out of stack
+
 # From the sorted indices of a monomial's variables to its coefficient: () is the constant, (0, 0) a square.
 Terms = dict[tuple[int, ...], sp.Expr]
 
@@ -21,7 +25,9 @@ def polynomial_terms(expr: sp.Expr, index: Mapping[sp.Symbol, int], degree: int,
     try:
         return _terms(expr, index, degree)
     except NotPolynomial as failure:
-        if not rewrite or sp.count_ops(failure.term) > 200 or len(expr.free_symbols) > 30:
+        if not rewrite or depth(expr) > _DEEPEST_REWRITTEN:
+            raise
+        if sp.count_ops(failure.term) > 200 or len(expr.free_symbols) > 30:
             raise
         for form in (sp.expand, sp.cancel, sp.trigsimp):
             try:

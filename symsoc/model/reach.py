@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import sympy as sp
 
 from symsoc.errors import ProblemError
-from symsoc.model.model import Model
+from symsoc.model.model import MeanConstraint, Model
+from symsoc.model.reading import brief, flat
 
 
 def reached_from(model: Model, sources: Iterable[sp.Symbol], feedback: bool = False) -> set[sp.Symbol]:
@@ -47,8 +48,22 @@ def require_means_where_noisy(model: Model, feedback: bool) -> None:
     for constraint in model.constraints:
         for symbol in sorted(constraint.bare & noisy, key=str):
             x = model.shown(symbol)
+            average, near = _on_means(model, constraint)
             raise ProblemError(
                 f"The constraint {constraint.relation} cannot hold on every path, since noise reaches {x}"
-                f"{' through the feedback' if feedback else ''}. Bound its average with Mean({x}) <= cap, or keep the "
-                f"paths near the limit with Mean(Max({x} - cap, 0)**2) <= eps."
+                f"{' through the feedback' if feedback else ''}. Hold it on average with {average}, or keep the "
+                f"paths near the limit with {near}."
             )
+
+
+def _on_means(model: Model, constraint: MeanConstraint) -> tuple[str, str]:
+    """The user's relation for the average, and as a limit on how far the paths break it."""
+    relation = constraint.relation
+    sides = [flat(side, "constraints")[0] for side in relation.args]
+    left, right = (
+        f"Mean({brief(side)})" if model.names(side, "constraints").free_symbols & constraint.bare else brief(side)
+        for side in sides
+    )
+    if constraint.equality:
+        return f"Eq({left}, {right})", f"Mean(({brief(sides[0] - sides[1])})**2) <= eps"
+    return f"{left} {relation.rel_op} {right}", f"Mean(Max({brief(relation.lts - relation.gts)}, 0)**2) <= eps"

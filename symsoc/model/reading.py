@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symsoc import limits
 from symsoc.errors import ProblemError
 
 
 def brief(thing: Any) -> str:
     """Text for an error message, cut short if long."""
-    text = str(thing)
+    try:
+        text = str(thing)
+    except RecursionError:  # printing takes more of the stack than anything else that is done to a formula
+        return f"{type(thing).__name__}(...)"
     return text if len(text) <= 160 else f"{text[:150]} ..."
 
 
@@ -38,7 +42,45 @@ def expression(given: Any, argument: str) -> sp.Expr:
         given = given.as_expr()
     if not isinstance(given, sp.Expr):
         raise ProblemError(f"`{argument}` must hold numbers or SymPy expressions, not {brief(repr(given))}.")
+    require_shallow(given, argument)
     return given
+
+
+def depth(expr: sp.Basic) -> int:
+    """How many operations lie inside one another, found without recursion."""
+    levels, layer = 0, list(expr.args)
+    while layer:
+        levels, layer = levels + 1, list({id(inner): inner for part in layer for inner in part.args}.values())
+    return levels
+
+
+def require_shallow(expr: sp.Basic, argument: str) -> None:
+    what = f"levels of nesting in `{argument}`, which holds {type(expr).__name__}(...),"
+    fix = "Write it flatter: a polynomial expanded, a function of time as a Series, a recurrence as more states."
+    limits.require_at_most(depth(expr), limits.DEPTH, what, fix)
+
+
+def is_sparse(given: Any) -> bool:
+    # By attribute, since importing scipy.sparse is slow.
+    return hasattr(given, "tocoo")
+
+
+def sparse_matrix(given: Any) -> sp.ImmutableSparseMatrix:
+    """A SciPy sparse matrix, without the zeros of a large one ever being written out."""
+    table = given.tocsr().todok()
+    return sp.ImmutableSparseMatrix(*table.shape, {(int(i), int(j)): v.item() for (i, j), v in table.items()})
+
+
+def require_order(given: Any, argument: str, states: Any) -> None:
+    """A pandas table is read by position, which is wrong if its labels are the states in another order."""
+    if hasattr(given, "axes") and hasattr(given, "iloc"):
+        names = [str(state) for state in flat(states, "states")]
+        for labels in ([str(label) for label in axis] for axis in given.axes):
+            if labels != names and sorted(labels) == sorted(names):
+                raise ProblemError(
+                    f"`{argument}` is labelled {brief(labels)}, but `states` is {brief(names)}. Put its entries in "
+                    "the order of the states, with .loc or .reindex."
+                )
 
 
 def _is_container(given: Any) -> bool:
@@ -53,6 +95,10 @@ def nested(given: Any, argument: str) -> Any:
     """Any kind of matrix or sequence as nested lists; a scalar as it is."""
     if not _is_container(given):
         return given
+    if is_sparse(given):
+        given = given.toarray()
+    elif hasattr(given, "to_numpy") and not hasattr(given, "tolist"):  # a DataFrame iterates over its labels
+        given = given.to_numpy()
     if isinstance(given, (Set, Mapping)):
         raise ProblemError(f"`{argument}` is a {type(given).__name__}. Give a list, in which the order is clear.")
     if isinstance(given, sp.MatrixExpr):

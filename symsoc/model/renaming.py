@@ -8,6 +8,7 @@ from sympy.core.function import AppliedUndef
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symsoc.errors import ProblemError
+from symsoc.model import spellings
 from symsoc.model.reading import brief
 
 _NAMED = (sp.Symbol, AppliedUndef, sp.Indexed, MatrixElement)
@@ -60,7 +61,7 @@ class Renaming:
         return self._by_name.get(name)
 
     def restore(self, expr: sp.Basic) -> sp.Basic:
-        return expr.xreplace(self.backward)
+        return spellings.as_typed(expr.xreplace(self.backward))
 
     def __call__(self, expr: sp.Basic, argument: str) -> sp.Expr:
         """The expression in canonical symbols. Whatever was not declared is refused."""
@@ -72,16 +73,53 @@ class Renaming:
             if part in bound or (part.is_Atom and not part.is_Symbol and not is_random(part)):
                 return self._require_real(part, expr, argument)
             if part not in done:
-                if not evaluated and not is_random(part) and _needs_evaluation(part):
+                if spellings.is_statistic(part):
+                    done[part] = rename(self._statistic(part, argument), bound, False)
+                elif not evaluated and not is_random(part) and _needs_evaluation(part):
                     done[part] = rename(_evaluate(part), bound, True)
                 elif is_random(part) or isinstance(part, (*_NAMED, sp.Derivative)):
                     raise self._undeclared(part, expr, argument)
                 else:
                     inner = bound | frozenset(getattr(part, "bound_symbols", ()))
-                    done[part] = part.func(*(rename(a, inner, False) for a in part.args))
+                    done[part] = spellings.respelled(part.func(*(rename(a, inner, False) for a in part.args)))
             return done[part]
 
-        return rename(expr, frozenset(), False)
+        renamed = rename(expr, frozenset(), False)
+        kinds = set(map(type, done.values()))
+        if sp.DiracDelta in kinds:
+            renamed = spellings.without_idle_impulses(renamed)
+            for impulse in sorted(renamed.atoms(sp.DiracDelta), key=str):
+                raise self._impulse(impulse, expr, argument)
+        if sp.Contains in kinds:
+            raise ProblemError(
+                f"`{argument}` asks for membership of a set that is not made of intervals, in {brief(expr)}. "
+                "Write the condition with inequalities, such as (a <= t) & (t < b)."
+            )
+        return renamed
+
+    def _impulse(self, impulse: sp.Basic, expr: sp.Basic, argument: str) -> ProblemError:
+        s = self.restore(impulse.args[0])
+        return ProblemError(
+            f"`{argument}` holds the impulse {self.restore(impulse)}, in {brief(expr)}, which no time step can see. "
+            f"In place of DiracDelta({s}), give a short pulse of the same area: "
+            f"Piecewise((1/width, ({s} >= 0) & ({s} < width)), (0, True)), with a small width."
+        )
+
+    def _statistic(self, part: sp.Basic, argument: str) -> sp.Basic:
+        """A moment or a probability of `sympy.stats`, carried out while its variables are still random."""
+        from sympy.stats import Expectation, Probability
+
+        # SymPy takes any plain symbol for a constant, which only time is sure to be.
+        plain = [own for own, symbol in self.forward.items() if symbol.name[0] in "xup"]
+        hidden = {p: sp.Dummy() for p in sp.preorder_traversal(part) if is_random(p)}
+        if not any(a.xreplace(hidden).has(*plain) for a in part.args):
+            value = (part if isinstance(part, Probability) else part.rewrite(Expectation)).doit()
+            if not any(is_random(p) or spellings.is_statistic(p) for p in sp.preorder_traversal(value)):
+                return value
+        raise ProblemError(
+            f"`{argument}` holds {brief(part)}, which SymPy cannot work out from `sympy.stats` variables alone. For an "
+            "average over the paths use symsoc.Mean, as in Mean(x**2) - Mean(x)**2. Else give the number itself."
+        )
 
     @staticmethod
     def _require_real(atom: sp.Basic, expr: sp.Basic, argument: str) -> sp.Basic:

@@ -7,6 +7,10 @@ import numpy as np
 from symsoc import limits
 from symsoc.arrays import Array
 from symsoc.errors import ProblemError
+from symsoc.model.reading import is_sparse
+
+# By how much of the horizon the times may fall short of it: at least this, and a few roundings of their own type.
+_LEAST_SLACK, _ROUNDINGS = 1e-9, 4
 
 
 class Series:
@@ -21,6 +25,11 @@ class Series:
             raise ProblemError(f'The kind of a Series is "linear" or "step", not {kind!r}.')
         self.kind = kind
         self.times, self.values = _column(times, "times"), _column(values, "values")
+        self.slack, own_type = _LEAST_SLACK, np.asarray(times).dtype
+        if own_type in (np.float16, np.float32):
+            # The decimals that were meant: as a double, float32's 0.3 would start its step after t = 0.3.
+            self.times = _column(self.times.astype(own_type).astype(str).astype(float), "times")
+            self.slack = _ROUNDINGS * float(np.finfo(own_type).eps)
         has_edges = kind == "step" and len(self.times) == len(self.values) + 1
         if len(self.times) != len(self.values) and not has_edges:
             raise ProblemError(
@@ -49,6 +58,7 @@ class Series:
 
 
 def _column(given: Any, name: str) -> Array:
+    given = given.toarray() if is_sparse(given) else given
     raw = np.ma.filled(given.astype(float), np.nan) if np.ma.isMaskedArray(given) else np.asarray(given)
     if sum(size > 1 for size in raw.shape) > 1 or not raw.size:
         raise ProblemError(f"The {name} of a Series must be one column of numbers, but their shape is {raw.shape}.")

@@ -6,7 +6,10 @@ import sympy as sp
 from symsoc.arrays import Array
 from symsoc.errors import ProblemError
 from symsoc.graph import nodes as g
+from symsoc.graph.nodes import Level
+from symsoc.model.model import Model
 from symsoc.model.reading import brief
+from symsoc.system import instants
 from symsoc.system.values import Values
 
 _ASSUMPTIONS = {
@@ -25,13 +28,36 @@ def _broken_assumption(own: sp.Basic, low: Array, high: Array) -> str | None:
     return next(broken, None)
 
 
+def broken_assumption(model: Model, low: Array, high: Array) -> str | None:
+    """What is wrong, if a state's lowest or highest value breaks an assumption of its symbol. NaN is passed over."""
+    for state, least, most in zip(model.states, low, high, strict=False):
+        own = model.names.backward[state]
+        if not np.isnan([least, most]).any() and (name := _broken_assumption(own, least, most)):
+            worst = least if name in ("positive", "nonnegative") or (name == "integer" and least % 1) else most
+            return (
+                f"The state {own} was made with {name}=True, but it takes the value {worst:.6g}. SymPy may have relied "
+                f"on that, as by dropping an Abs. Make the symbol without the assumption, such as with real=True."
+            )
+    return None
+
+
+def _check_start(values: Values) -> None:
+    """A random start is left to the check of the paths."""
+    system, model = values.system, values.system.model
+    if any(getattr(model.names.backward[x], f"is_{name}") for x in model.states for name in _ASSUMPTIONS):
+        sure = [node if node.level <= Level.TIME else g.constant(np.nan) for node in system.initial]
+        start = values.table(sure, np.zeros(1))[0]
+        if message := broken_assumption(model, start, start):
+            raise ProblemError(f"`initial` breaks an assumption. {message}")
+
+
 def check_parameters(values: Values, horizon: float, times: Array) -> None:
     model = values.system.model
     for symbol, series in values.series.items():
-        if series.times[0] > 1e-9 * horizon or series.end < horizon * (1 - 1e-9):
+        if series.times[0] > series.slack * horizon or series.end < horizon * (1 - series.slack):
             raise ProblemError(
-                f"The Series for {model.shown(symbol)} covers [{series.times[0]:g}, {series.end:g}], but the problem "
-                f"runs on [0, {horizon:g}]. Extend the data, shift its times, or shorten `horizon`."
+                f"The Series for {model.shown(symbol)} covers [{series.times[0]:.12g}, {series.end:.12g}], but the "
+                f"problem runs on [0, {horizon:.12g}]. Extend the data, shift its times, or shorten `horizon`."
             )
     for symbol, value in zip(values.given, values.at(times), strict=False):
         own = model.names.backward[symbol]
@@ -40,6 +66,8 @@ def check_parameters(values: Values, horizon: float, times: Array) -> None:
                 f"The parameter {own} was made with {name}=True, and its value is not. SymPy may have relied on that: "
                 "change the value, or make the symbol without the assumption."
             )
+    _check_start(values)
+    instants.refuse_instants(values, horizon)
 
 
 def check_control_set(values: Values, times: Array) -> None:
