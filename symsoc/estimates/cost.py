@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.estimates.excursions import require_assumptions
 from symsoc.estimates.extrapolation import REPLICATES, Level, Limit, extrapolate
 from symsoc.estimates.running import Driven
 from symsoc.estimates.tails import costly_tail
 from symsoc.runtime.divergence import divergence
 from symsoc.runtime.lagrangian import Lagrangian
 from symsoc.runtime.noise import EVALUATION, MOST_LANES, Noise, Tail, stream
+from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid, resolving_steps
 
 _FEWEST_STEPS = 16
+_ROUNDING = 1e-12
 _CLEAR = 4  # a constraint that is off, or has room, needs no more than one part in so many of that
 
 
@@ -97,14 +100,20 @@ def assess(
     return Assessment(extrapolate(measure, target, grid, noise, better_noise=with_tail, **options), equality)
 
 
+def aim(instance: Instance, cost: float, tolerance: float) -> float:
+    """The error that a cost is measured to."""
+    return max(tolerance / 2 * instance.magnitude(cost), _ROUNDING * abs(cost))
+
+
 def estimate_cost(
     driven: Driven, seed: int, tolerance: float, steps: int | None = None, tail: Tail | None = None, **options: Any
 ) -> Estimate:
     instance = driven.instance
     grid = TimeGrid.over(instance.horizon, steps, driven.breaks, exactly=True) if steps else first_grid(driven)
     noise = first_noise(driven, seed, tail)
-    found = assess(driven, grid, noise, lambda cost: tolerance / 2 * abs(cost), fixed=bool(steps), **options)
+    found = assess(driven, grid, noise, lambda cost: aim(instance, cost, tolerance), fixed=bool(steps), **options)
     if np.isnan(found.limit.values[0]):
         what, advice = "The cost of this control is not finite", "Use more `steps`." * bool(steps)
         raise divergence(*driven.paths(found.limit.grid), found.limit.noise, what, advice)
+    require_assumptions(driven, found.limit.grid.halved(), noise.key, tolerance)
     return found.estimate

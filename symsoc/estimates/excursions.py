@@ -3,10 +3,12 @@
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.errors import ProblemError
 from symsoc.estimates.running import Driven
 from symsoc.graph import nodes as g
 from symsoc.model.reading import brief
 from symsoc.runtime.noise import Noise
+from symsoc.system.checks import broken_assumption
 from symsoc.system.domains import Edge
 from symsoc.system.time_grid import TimeGrid
 
@@ -19,6 +21,21 @@ def trace(driven: Driven, grid: TimeGrid, key: int) -> Array:
     instance, (paths, rows) = driven.instance, driven.paths(grid)
     count = min(max(_MOST_NUMBERS // (grid.steps * instance.system.states), 1), _MOST_PATHS)
     return paths.trace(rows, Noise(key, count if instance.model.is_random else 1))[0]
+
+
+def require_assumptions(driven: Driven, grid: TimeGrid, key: int, tolerance: float) -> None:
+    """A state that was made with positive=True, or the like, must not truly cross zero."""
+    model = driven.instance.model
+    if not any(model.shown(x).is_nonnegative or model.shown(x).is_nonpositive for x in model.states):
+        return
+    coarse, fine = (np.nan_to_num(trace(driven, grid.halved(halvings), key)) for halvings in (0, 2))
+    extremes = []
+    for side in (-1, 1):
+        before, depth = ((side * states).max(axis=1).clip(0).mean(axis=0) for states in (coarse, fine))
+        crosses = (depth > tolerance * np.abs(fine).max(axis=1).mean(axis=0)) & (depth > _VANISHING * before)
+        extremes.append(side * (side * fine).max(axis=(0, 1)).clip(None, np.where(crosses, np.inf, 0)))
+    if message := broken_assumption(model, *extremes):
+        raise ProblemError(message)
 
 
 def find_excursion(driven: Driven, grid: TimeGrid, key: int, tolerance: float, past_a_wall: bool) -> str | None:

@@ -231,7 +231,7 @@ class Solution:
         else:
             solved_for = solved_values.carried_over(self._source.overrides, self._source.problem._model, problem._model)
         origin = Origin(problem, solved_for | given, self._labels.method, 0, Resources.of(None, None).threads)
-        outcome = dataclasses.replace(self._outcome, cost=None, control_error=None, duals=None)
+        outcome = dataclasses.replace(self._outcome, cost=None, control_error=None, duals=None, violations=None)
         attached = Solution(outcome, origin)
         attached._driven()
         return attached
@@ -242,8 +242,10 @@ class Solution:
         values = self.__dict__.get("_saved_values")
         if self._source is not None:
             values = solved_values.to_saved(self._instance, self._source.overrides)
+        violations = self.__dict__.get("violations") if self._source is None else self.violations
+        slopes = self.__dict__.get("sensitivities")
         return storage.write(
-            path, storage.Contents(outcome, self._labels, self.multipliers, self.__dict__.get("sensitivities"), values)
+            path, storage.Contents(outcome, self._labels, self.multipliers, slopes, values, violations)
         )
 
     def export_c(self, path: files.PathLike, name: str = "control") -> Path:
@@ -349,6 +351,8 @@ def load(path: files.PathLike) -> Solution:
     contents = storage.read(path)
     solution = Solution(contents.outcome, None)
     solution.__dict__ |= {"_labels": contents.labels, "multipliers": ByName(contents.multipliers)}
+    if contents.violations is not None:
+        solution.__dict__["violations"] = ByName(contents.violations)
     solution.__dict__["_saved_values"] = contents.parameters
     if contents.sensitivities is not None:
         solution.__dict__["sensitivities"] = ByName(contents.sensitivities)

@@ -11,8 +11,8 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
-from symsoc.estimates.cost import Assessment, assess, estimate_cost, first_grid, first_noise
-from symsoc.estimates.excursions import find_excursion
+from symsoc.estimates.cost import Assessment, aim, assess, estimate_cost, first_grid, first_noise
+from symsoc.estimates.excursions import find_excursion, require_assumptions
 from symsoc.estimates.running import Driven
 from symsoc.runtime.noise import Tail
 from symsoc.solvers.outcome import Outcome
@@ -65,7 +65,7 @@ def check(request: Request, claim: Claim, challenge: Challenge | None, deadline:
         """And whether it bears the claim out. It need be no more accurate than the claim is."""
 
         def accuracy(cost: float) -> float:
-            return max(allowed / 2, claim.doubt) if math.isfinite(claim.doubt) else claim.tolerance * abs(cost)
+            return max(allowed / 2, claim.doubt) if math.isfinite(claim.doubt) else aim(instance, cost, claim.tolerance)
 
         found = assess(driven, first_grid(driven, at_least), noise, accuracy, slack / 2, deadline=deadline)
         cost, error = found.estimate
@@ -83,6 +83,7 @@ def check(request: Request, claim: Claim, challenge: Challenge | None, deadline:
 
     if np.isnan(limit.values[0]):
         return Verdict(found, [], ["its paths diverge in continuous time"])
+    require_assumptions(driven, limit.grid.halved(), noise.key, claim.tolerance)
     past_a_wall = bool(np.isinf(limit.values[0]))
     excursion = find_excursion(driven, limit.grid.halved(2), noise.key, claim.tolerance, past_a_wall)
     if past_a_wall or excursion:
@@ -103,7 +104,8 @@ def check(request: Request, claim: Claim, challenge: Challenge | None, deadline:
 def judged(request: Request, outcome: Outcome, verdict: Verdict, why: str, deadline: float = math.inf) -> Outcome:
     """The outcome with what the check found. `why` opens the warning, if the search itself fell short."""
     estimate, failures = verdict.assessment.estimate, verdict.failures
-    known = estimate if estimate.cost_error <= outcome.tolerance / 2 * abs(estimate.cost) or why or failures else None
+    is_accurate = estimate.cost_error <= aim(request.instance, estimate.cost, outcome.tolerance)
+    known = estimate if is_accurate or why or failures else None
     if known is None and math.isfinite(deadline):  # a time limit covers the cost too
         driven = Driven(request.instance, outcome.controller, request.resources)
         known = estimate_cost(driven, request.seed, outcome.tolerance, tail=verdict.tail, deadline=deadline)
