@@ -31,7 +31,7 @@ cdef extern from *:
     #ifdef _MSC_VER
     #include <windows.h>
     #define arrive(p) InterlockedIncrement64(p)
-    #define peek(p) (*(volatile long long *)(p))
+    #define peek(p) ReadAcquire64(p)
     #define give_way() SwitchToThread()
     #else
     #include <unistd.h>

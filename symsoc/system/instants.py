@@ -10,7 +10,7 @@ from symsoc.errors import ProblemError
 from symsoc.graph.nodes import Level, sign
 from symsoc.model.model import Model
 from symsoc.model.reading import brief
-from symsoc.system.breaks import switching_times
+from symsoc.system.breaks import find_breaks
 from symsoc.system.values import Values
 
 _BESIDE = 1e-9  # of the horizon: an equality that fails this near on both sides holds for no length of time
@@ -93,7 +93,7 @@ def _instant_of(values: Values, term: sp.Piecewise, horizon: float) -> float | N
     for difference, *forms in _equalities(term):
         if (gap := system.lower(difference)).level != Level.TIME:
             continue
-        times = np.union1d(switching_times(values, [sign(gap)], horizon), [0, horizon])
+        times = np.union1d(find_breaks(values, [sign(gap)], horizon).clip(0, horizon), [0, horizon])
         offsets = np.array([-1, 0, 1])[:, None]
         near, beside = times + offsets * np.spacing(times), times + offsets[::2] * _BESIDE * horizon
         points = np.vstack([near, beside])
