@@ -1,6 +1,7 @@
 """Where a solve starts: a control inside the domain of the equations, and a first look at the paths."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -135,12 +136,13 @@ def first_weights(request: Request, trial: Trial) -> Array:
     if tame := stabiliser(request):
         weights = better(weights, weights_for(tame.control, family.fit))
     if instance.system.walls and at(weights).outside > _MOSTLY:
-        shifts = (
-            _constant(instance, (0 if rest is None else rest) + shift) for shift in _shifts(instance.system.controls)
+        middle = np.array([instance.horizon / 2]), instance.typical_start[None]
+        origin = idle_control(instance)(*middle)[0] if rest is None else rest
+        clear = instance.remember(
+            (type(request.policy), "clear"),
+            lambda: _clear_of_walls(origin, lambda values: at(weights_for(_constant(instance, values), family.fit))),
         )
-        weights = next(
-            (w for w in map(weights_for, shifts) if at(w).outside <= STRAYS and np.isfinite(at(w).cost)), weights
-        )
+        weights = weights if clear is None else weights_for(_constant(instance, clear), family.fit)
     if weights is zero and instance.remember("idle", lambda: _find_idle(instance))[1]:
         # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls, and
         # while no constraint suffers and no wall is passed.
@@ -154,10 +156,29 @@ def first_weights(request: Request, trial: Trial) -> Array:
     return weights
 
 
-def _shifts(controls: int) -> Iterator[Array]:
-    """Constant controls of growing size, in a few directions."""
-    directions = [np.ones(controls), *np.eye(controls)[: _MOST_DIRECTIONS * (controls > 1)]]
-    return (side * size * direction for size in _SHIFT_SIZES for direction in directions for side in (1, -1))
+def _clear_of_walls(origin: Array, at: Callable[[Array], Point]) -> Array | None:
+    """A constant control under which no path passes a wall, by steps of growing size in a few directions.
+
+    Between one that passes a wall and one that leaves its own domain there may be a narrow gap, which halving finds.
+    """
+    directions = [np.ones(len(origin)), *np.eye(len(origin))[: _MOST_DIRECTIONS * (len(origin) > 1)]]
+    rays = [side * direction for direction in directions for side in (1, -1)]
+    for near, far in itertools.pairwise(_SHIFT_SIZES):
+        for number, ray in enumerate(rays):
+            if not ray.any():
+                continue
+            low, high, size = near, far, far
+            for _ in range(_MOST_DOUBLINGS):
+                point = at(origin + size * ray)
+                if np.isfinite(point.cost) and point.outside <= STRAYS:
+                    return origin + size * ray
+                if np.isfinite(point.cost) and size == far:
+                    break
+                low, high = (size, high) if np.isfinite(point.cost) else (low, size)
+                size = (low + high) / 2
+            else:
+                rays[number] = 0 * ray
+    return None
 
 
 def scout(request: Request, make_trial: Callable[[Spread], Trial]) -> Spread:

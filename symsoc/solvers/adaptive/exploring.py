@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from symsoc.errors import SolveError
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import MOST_ITERATIONS, Fitter
 from symsoc.solvers.optimiser.breakdown import MOST_FAILURES, Breakdown
@@ -15,6 +16,10 @@ from symsoc.solvers.trial import Trial
 # again after this many iterations.
 _FIRST_ITERATIONS = (3, 10, 40)
 MOST_LOOKS = 30
+_NO_WAY_IN = (
+    "The paths leave where the cost is defined, below a root or a logarithm or beyond a pole, under every control "
+    "tried. Pass a `guess` that keeps them inside, or write with Max what the cost is beyond."
+)
 _SLACK = 3  # starts are only compared, so they need less accuracy
 _SLIGHT = 1e-3  # of a control's unit for a step, and of its energy for a cost
 _ROUNDING = 1e-9
@@ -33,6 +38,8 @@ def explore(fitter: Fitter) -> tuple[Fit, float]:
             best, idle_cost = _best_start(fitter)
             fitter.follow(best)
             best = _with_feedback(fitter, best) if fitter.request.policy.feedback else best
+            if best.point.outside > 1 / 2:
+                raise Breakdown(lambda: SolveError(_NO_WAY_IN))
             if _holds_on_finer_steps(fitter, best, idle_cost) or not trials.refine():
                 return best, idle_cost
         except Breakdown as breakdown:

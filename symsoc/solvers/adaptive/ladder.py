@@ -8,6 +8,7 @@ import numpy as np
 
 from symsoc.arrays import TINY
 from symsoc.errors import TooLargeError
+from symsoc.estimates.extrapolation import STRAYS
 from symsoc.runtime.divergence import diverged
 from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
 from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
@@ -125,8 +126,9 @@ class Ladder:
                 finer = self._refined(rung, errors, target, room)
             else:
                 verdict = check(self.request, self._claim, self._challenge(rung), budget.deadline)
-                if not verdict.failures or verdict.rival or verdict.is_final:
-                    return verdict, "in a way that finer steps could mend" * verdict.is_final
+                is_final = verdict.is_final or min(fit.point.outside, verdict.assessment.limit.outside) > STRAYS
+                if not verdict.failures or verdict.rival or is_final:
+                    return verdict, "by any refinement" * is_final
                 finer = self._mended(rung, verdict)
             if room < _LEAST_ROOM:
                 return verdict, f"within {budget}"
