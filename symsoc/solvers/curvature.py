@@ -28,6 +28,12 @@ class Curvature:
         """The factor on each weight's gradient that makes a Newton step."""
         return 1 / (self.values * trial.mass[:, None])
 
+    def between(self, own: Trial, other: Trial) -> "Curvature":
+        """For another trial of the same feedback, with other knots or another mesh."""
+        rows = np.searchsorted((own.times[1:] + own.times[:-1]) / 2, other.times)
+        columns = np.unique(own.family.groups, return_index=True)[1][other.family.groups]
+        return Curvature(self.values[np.ix_(rows, columns)], self.units)
+
 
 def measure_curvature(trial: Trial, weights: Array, noise: Noise, point: Point, pointwise: bool = False) -> Curvature:
     """`pointwise`: each weight has a gradient of its own, as when paths start from every mesh point."""

@@ -17,17 +17,27 @@ def find_rest(instance: Instance, idle: Array) -> Array | None:
     If the cost leaves a control free and so do its bounds, the value at which it stirs the states least. None if that
     is where `idle` is already, or if there is no such value.
     """
-    system, times, u = instance.system, np.array([instance.horizon / 2]), idle
-    outputs = system.remember("rest", lambda: _slopes_and_bends(system))
+    times, u = np.array([instance.horizon / 2]), idle
     for _ in range(_NEWTON_STEPS):
-        table = instance.values.table(outputs, times, x=instance.typical_start, u=u, means=np.ones(len(system.means)))
-        slope, bend, stir_slope, stir_bend = table.reshape(4, -1)
+        slope, bend, stir_slope, stir_bend = _at(instance, u)
         with np.errstate(all="ignore"):
             step = np.where(bend > 0, slope / bend, np.where(np.isinf(instance.spans), stir_slope / stir_bend, 0))
         u, before = instance.project(times, (u - np.nan_to_num(step, posinf=0, neginf=0))[None])[0], u
         if np.all(np.abs(u - before) <= _SETTLED * np.abs(u)):
             return None if np.array_equal(u, idle) else u
     return None
+
+
+def cost_scales(instance: Instance, u: Array) -> Array:
+    """Changes of the controls that cost alike; or ones, if the running cost does not say."""
+    bends = _at(instance, u)[1]
+    return bends**-0.5 if np.all((bends > 0) & (bends < np.inf)) else np.ones(len(u))
+
+
+def _at(instance: Instance, u: Array) -> Array:
+    system, times = instance.system, np.array([instance.horizon / 2])
+    outputs, means = system.remember("rest", lambda: _slopes_and_bends(system)), np.ones(len(system.means))
+    return instance.values.table(outputs, times, x=instance.typical_start, u=u, means=means).reshape(4, -1)
 
 
 def _slopes_and_bends(system: System) -> list[g.Node]:

@@ -48,8 +48,9 @@ class Challenge:
     knots: Array | None = None
     duals: Duals | None = None
     dither: Array | None = None
-    curvature: Curvature | None = None  # of its weights, if that is known
+    curvature: tuple[Curvature, Trial] | None = None  # if it is known, and the trial that it was measured on
     tail: Tail | None = None
+    number: int = 0  # of earlier rivals, whose paths have become the search's own
 
 
 def find_rival(
@@ -62,12 +63,15 @@ def find_rival(
     if paths.source.has_baseline and challenge.spread.baseline is not None:
         paths.use_baseline(challenge.spread.times, challenge.spread.baseline)
     trial = Trial(family, paths, challenge.knots, challenge.duals)
-    noise = Noise(stream(request.seed, CHALLENGE), challenge.paths, REPLICATES // 2, dither=challenge.dither)
+    noise = Noise(
+        stream(request.seed, CHALLENGE, challenge.number), challenge.paths, REPLICATES // 2, dither=challenge.dither
+    )
     budget = Budget(math.inf, deadline - time.monotonic() if math.isfinite(deadline) else None)
     try:
         with np.errstate(all="ignore"):
             start, noise = trial.carried(own), noise.towards(challenge.tail)
-            land = Landscape(trial, start, noise, challenge.spread, budget, curvature=challenge.curvature)
+            known = challenge.curvature and challenge.curvature[0].between(challenge.curvature[1], trial)
+            land = Landscape(trial, start, noise, challenge.spread, budget, curvature=known)
             best = _descend(land, request.seed, allowed)
     except Breakdown:  # the control is no start on these steps; the measured cost has vouched for it
         return None, 0.0

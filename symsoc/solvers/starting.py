@@ -13,7 +13,7 @@ from symsoc.graph.adjoint import gradient
 from symsoc.policies.policy import Control, Spread
 from symsoc.runtime.lagrangian import Point
 from symsoc.runtime.noise import PILOT, Noise, stream
-from symsoc.solvers.resting import find_rest
+from symsoc.solvers.resting import cost_scales, find_rest
 from symsoc.solvers.solver import Request
 from symsoc.solvers.stabiliser import Stabiliser, find_stabiliser
 from symsoc.solvers.trial import Trial
@@ -77,9 +77,12 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     )
 
 
+def _idle_values(instance: Instance) -> Array:
+    return idle_control(instance)(np.array([instance.horizon / 2]), instance.typical_start[None])[0]
+
+
 def _rest(instance: Instance) -> Array | None:
-    middle, start = np.array([instance.horizon / 2]), instance.typical_start[None]
-    return instance.remember("rest", lambda: find_rest(instance, idle_control(instance)(middle, start)[0]))
+    return instance.remember("rest", lambda: find_rest(instance, _idle_values(instance)))
 
 
 def _constant(instance: Instance, values: Array) -> Control:
@@ -131,18 +134,23 @@ def first_weights(request: Request, trial: Trial) -> Array:
         return weights_for(request.guess, family.fit)
     weights = zero = weights_for(idle_control(instance))
     rest = None if request.literal else _rest(instance)
-    if rest is not None:
-        weights = better(weights, weights_for(_constant(instance, rest)))
+
+    def cleared(origin: Array) -> Array:
+        """The constant control at the origin or, if its paths pass a wall, the nearest whose paths do not."""
+        if instance.system.walls and at(constant(origin)).outside > _MOSTLY:
+            key = type(request.policy), origin.tobytes()
+            origin = instance.remember(key, lambda: _clear_of_walls(instance, origin, lambda u: at(constant(u))))
+        return origin
+
+    def constant(values: Array) -> Array:
+        return weights_for(_constant(instance, values), family.fit)
+
+    if rest is not None and family.groups_are_controls:
+        weights = better(weights, constant(cleared(rest)))
     if tame := stabiliser(request):
         weights = better(weights, weights_for(tame.control, family.fit))
     if instance.system.walls and at(weights).outside > _MOSTLY:
-        middle = np.array([instance.horizon / 2]), instance.typical_start[None]
-        origin = idle_control(instance)(*middle)[0] if rest is None else rest
-        clear = instance.remember(
-            (type(request.policy), "clear"),
-            lambda: _clear_of_walls(origin, lambda values: at(weights_for(_constant(instance, values), family.fit))),
-        )
-        weights = weights if clear is None else weights_for(_constant(instance, clear), family.fit)
+        weights = better(weights, constant(cleared(_idle_values(instance) if rest is None else rest)))
     if weights is zero and instance.remember("idle", lambda: _find_idle(instance))[1]:
         # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls, and
         # while no constraint suffers and no wall is passed.
@@ -156,13 +164,13 @@ def first_weights(request: Request, trial: Trial) -> Array:
     return weights
 
 
-def _clear_of_walls(origin: Array, at: Callable[[Array], Point]) -> Array | None:
+def _clear_of_walls(instance: Instance, origin: Array, at: Callable[[Array], Point]) -> Array:
     """A constant control under which no path passes a wall, by steps of growing size in a few directions.
 
     Between one that passes a wall and one that leaves its own domain there may be a narrow gap, which halving finds.
     """
     directions = [np.ones(len(origin)), *np.eye(len(origin))[: _MOST_DIRECTIONS * (len(origin) > 1)]]
-    rays = [side * direction for direction in directions for side in (1, -1)]
+    rays = [side * direction * cost_scales(instance, origin) for direction in directions for side in (1, -1)]
     for near, far in itertools.pairwise(_SHIFT_SIZES):
         for number, ray in enumerate(rays):
             if not ray.any():
@@ -178,7 +186,7 @@ def _clear_of_walls(origin: Array, at: Callable[[Array], Point]) -> Array | None
                 size = (low + high) / 2
             else:
                 rays[number] = 0 * ray
-    return None
+    return origin
 
 
 def scout(request: Request, make_trial: Callable[[Spread], Trial]) -> Spread:

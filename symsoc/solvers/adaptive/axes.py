@@ -16,6 +16,8 @@ from symsoc.solvers.adaptive.fitter import Fits, Fitter
 from symsoc.solvers.adaptive.trials import Rung
 
 _GAUSS = 0.2887  # his two points lie this far from the middle of a unit interval
+_AHEAD_MARGIN, _AHEAD_NOISE = 1.35, 1 / 3  # for what the finer rung misses too; and see `Error.noise`
+_LEAST_STRETCH, _MOST_STRETCH = 0.5, 10
 
 
 class Error(NamedTuple):
@@ -37,6 +39,28 @@ class Axis(ABC):
     def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
         """None at its limit. The error is `excess` times too large, and there is `room` for so many more solves."""
 
+    def _look_ahead(self, rung: Rung, ahead: Rung) -> Error:
+        """Newton's step for a feedback on a much finer rung. Coarse rungs that all miss a narrow feature would agree.
+
+        Only different replicates are multiplied, so that their noise cancels.
+        """
+        fit, land = self.fits[rung], self.fits[rung].landscape
+        fine = self.fitter.trials.at(ahead.level, ahead.detail, fit.duals)
+        weights, newton = fine.carried(fit.controller.unlimited), land.curvature.between(fit.trial, fine).steps(fine)
+        point, metric = fine(weights, land.noise), fine.family.metric(fine.times, weights)
+        with np.errstate(all="ignore"):
+            steps = [newton * metric.solve(fine.gathered(slope)) for slope in point.sums.gradient]
+            masses = land.stringency[fine.family.groups] * fine.mass[:, None] / fine.grid.times[-1]
+            whole, *own = (np.vdot(step * masses, metric.apply(step)) for step in (np.sum(steps, axis=0), *steps))
+            square = (whole - sum(own)) / (len(own) * (len(own) - 1)) if len(own) > 1 else whole
+            step = np.mean(steps, axis=0)  # the curvature is rough, so one true product scales it
+            length = np.vdot(step, point.gradient) / np.vdot(
+                step, point.gradient - fine(weights - step, land.noise).gradient
+            )
+        self.fitter.budget.charge(fine.paths.work_done)
+        length = min(max(length, _LEAST_STRETCH), _MOST_STRETCH) if length > 0 else 1
+        return Error(_AHEAD_MARGIN * length * math.sqrt(max(np.nan_to_num(square, nan=1), 0)) / fit.size, _AHEAD_NOISE)
+
     def _gap(self, coarser: Fit, finer: Fit) -> float:
         """Relative to the finer control, in L2 over time and along the paths."""
         a, b, spread = finer.controller, coarser.controller, self.fitter.trials.spread
@@ -56,7 +80,7 @@ class Steps(Axis):
 
     name = "steps"
     _KINKED_ORDER = 1.25  # where a limit starts to bind, the control has a kink, which falls anywhere within a step
-    _MOST_NOISE = 4
+    _MOST_NOISE, _AHEAD = 4, 2
     _LEAP, _LEAP_STEPS = 0.3, 8  # a leap covers this share of the range, and so many steps of a straight line
 
     @property
@@ -64,16 +88,13 @@ class Steps(Axis):
         return 2 if self.request.policy.feedback else 3
 
     def error(self, rung: Rung) -> Error:
-        fixed, feedback = bool(self.request.steps), self.request.policy.feedback
-        fits = self._compared(rung)
-        fit, gaps = self.fits[rung], list(itertools.starmap(self._gap, itertools.pairwise(fits)))
+        fixed, feedback, fit = bool(self.request.steps), self.request.policy.feedback, self.fits[rung]
+        if fit.trial.knots is not None:
+            return self._look_ahead(rung, replace(rung, level=rung.level + self._AHEAD))
+        gaps = list(itertools.starmap(self._gap, itertools.pairwise(self._compared(rung))))
         kinked = not feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
-        order, lower = (
-            min(fit.trial.paths.source.order, self._KINKED_ORDER if kinked else 2),
-            replace(rung, level=rung.level - self.compared),
-        )
-        known = feedback and gaps[0] > 2 * fit.sampling_error and self.fits.known(lower)  # shows a slow first halving
-        beyond = remainder([self._gap(known, fits[0]), *gaps] if known else gaps, order)
+        order = min(fit.trial.paths.source.order, self._KINKED_ORDER if kinked else 2)
+        beyond = remainder(gaps, order)
         bound = max(beyond + sum(gaps) * fixed, self._switching_error(fit))
         if not (fixed or feedback):
             # Under unstable dynamics, a control that is close in L2 may still cost far more than the optimum.
@@ -91,11 +112,15 @@ class Steps(Axis):
 
     def claimed_cost(self, rung: Rung) -> tuple[float, float]:
         """The search's own figure for the cost in continuous time, and a bound on its error."""
-        fits = self._compared(rung)
-        costs = [fit.point.sums.cost for fit in fits]
-        if (noise := fits[-1].landscape.noise).dither is not None:
-            costs = [fit.trial(fit.weights, replace(noise, dither=None), backward=False).sums.cost for fit in fits]
-        order, means = fits[-1].trial.paths.source.order, [float(values.mean()) for values in costs]
+        fit = self.fits[rung]
+        if self.request.policy.feedback:  # its own control, on its own steps and finer ones, with no dither
+            trials = [fit.trial, self.fitter.trials.at(rung.level + 1, rung.detail, fit.duals)]
+            noise = replace(fit.landscape.noise, dither=None)
+            weights = [fit.weights, trials[1].carried(fit.controller.unlimited)]
+            costs = [trial(w, noise, backward=False).sums.cost for trial, w in zip(trials, weights, strict=True)]
+        else:
+            costs = [other.point.sums.cost for other in self._compared(rung)]
+        order, means = fit.trial.paths.source.order, [float(values.mean()) for values in costs]
         bound = remainder([b - a for a, b in itertools.pairwise(means)], order) + sampling_bound(costs[-1][:, None])[0]
         return means[-1] + (means[-1] - means[-2]) / (2**order - 1), bound
 
@@ -119,11 +144,9 @@ class Steps(Axis):
 
 
 class Mesh(Axis):
-    """Along one state. Coarse meshes that all miss a narrow feature agree, so this looks ahead, at a finer one."""
+    """Along one state."""
 
     _FAR_AHEAD, _MOST_POINTS = 129, 5000  # it looks at this many points along its state, if the whole is no larger
-    _MARGIN = 1.25  # for what the finer mesh misses too
-    _NOISE, _MOST_STRETCH = 1 / 3, 10
 
     def __init__(self, fitter: Fitter, fits: Fits, state: int) -> None:
         super().__init__(fitter, fits)
@@ -134,26 +157,10 @@ class Mesh(Axis):
         return replace(rung, detail=(*rung.detail[: self._state], detail, *rung.detail[self._state + 1 :]))
 
     def error(self, rung: Rung) -> Error:
-        """Newton's step on the finer mesh. Only different replicates are multiplied, so that their noise cancels."""
-        fit, land = self.fits[rung], self.fits[rung].landscape
-        assert fit.trial.family.mesh
-        mesh = fit.trial.family.mesh
+        mesh = self.fits[rung].trial.family.mesh
+        assert mesh
         room = min((self._FAR_AHEAD - 1) / (mesh.shape[self._state] - 1), self._MOST_POINTS / mesh.size)
-        ahead = self._with(rung, rung.detail[self._state] + max(int(math.log2(room)), 1))
-        fine = self.fitter.trials.at(ahead.level, ahead.detail, fit.duals)
-        weights, groups = fine.carried(fit.controller.unlimited), fine.family.groups
-        slopes, metric = fine(weights, land.noise).sums.gradient, fine.family.metric(fine.times, weights)
-        self.fitter.budget.charge(fine.paths.work_done)
-        newton = land.curvature.steps(fit.trial)[:, groups]
-        steps = [newton * metric.solve(fine.gathered(slope)) for slope in slopes]
-        masses = land.stringency[groups] * fine.mass[:, None] / fine.grid.times[-1]
-        whole, *own = (np.vdot(step * masses, metric.apply(step)) for step in (np.sum(steps, axis=0), *steps))
-        square = (whole - sum(own)) / (len(own) * (len(own) - 1)) if len(own) > 1 else whole
-        step, slope = np.mean(steps, axis=0), fine.gathered(slopes.mean(axis=0))
-        with np.errstate(all="ignore"):  # the curvature is rough, so one true product scales the step
-            length = np.vdot(step, slope) / np.vdot(step, slope - fine(weights - step, land.noise).gradient)
-        length = min(max(length, 1), self._MOST_STRETCH) if length > 0 else 1
-        return Error(self._MARGIN * length * math.sqrt(max(np.nan_to_num(square), 0)) / fit.size, self._NOISE)
+        return self._look_ahead(rung, self._with(rung, rung.detail[self._state] + max(int(math.log2(room)), 1)))
 
     def refined(self, rung: Rung, excess: float = 1.0, room: float = 1.0) -> Rung | None:
         may_refine = self.fits[rung].trial.family.refinable[self._state]

@@ -152,13 +152,16 @@ class Ladder:
         return Claim(fit.controller, steps, cost, doubt, effort.scale, tolerance, fit.ranges, self.trials.tail)
 
     def _challenge(self, rung: Rung) -> Challenge:
-        """On a finer mesh, unless the user has fixed it."""
+        """With twice the knots in time, and on a finer mesh unless the user has fixed it."""
         fit, trials = self.fits[rung], self.trials
-        trial, curvature = fit.trial, fit.landscape.curvature if self.feedback and not rung.detail else None
+        trial, curvature = fit.trial, (fit.landscape.curvature, fit.trial) if self.feedback else None
         least = _RIVAL_DETAIL - len(rung.detail)
         detail = tuple(max(own, least * may) for own, may in zip(rung.detail, trial.family.refinable, strict=True))
         family, paths = self.request.family(trials.spread, detail), trials.first_rung.paths
-        return Challenge(family, trial.grid, trials.spread, paths, trial.knots, fit.duals, trials.dither, curvature)
+        knots = trials.knots(rung.level + (not self.request.steps))
+        return Challenge(
+            family, trial.grid, trials.spread, paths, knots, fit.duals, trials.dither, curvature, number=self._rivals
+        )
 
     def _mended(self, rung: Rung, verdict: Verdict) -> Rung | None:
         """The check has seen what the search did not: in a tail, between its steps, or beyond its sample."""

@@ -25,6 +25,7 @@ _TRAINING_OVER_TESTING = 16  # in paths
 # A stage that would not leave room for a longer one takes all that is left, by running up to three times as long.
 _NEXT_TWO_STAGES, _STRETCH, _USABLE, _SPENT = 5, 3, 0.95, 0.9
 _FIRST_BIAS, _BIAS_DECAY, _LAST_BIAS = 0.3, 0.4, 1 / 4  # of the gain, by the steps; the last times the tolerance's root
+_MOST_RIVALS = 8  # in a row
 _STUCK_FROM_STAGE, _STUCK_SHARE, _STUCK_VIOLATION = 5, 0.9, 0.1  # a violation that stays this large cannot be mended
 
 
@@ -32,6 +33,7 @@ class Training:
     def __init__(self, trials: Trials, tolerance: float, budget: Budget) -> None:
         self.trials, self.request, self.tolerance, self.budget = trials, trials.request, tolerance, budget
         self.random, self.learner = self.request.instance.model.is_random, Learner(trials, budget)
+        self._rivals = 0
         self.request.best = lambda: self._outcome("It was interrupted.")
 
     def run(self) -> Outcome:
@@ -95,25 +97,30 @@ class Training:
             bias = stake * max(_FIRST_BIAS * _BIAS_DECAY**stage, _LAST_BIAS * math.sqrt(self.tolerance))
             refined = not last and self._too_coarse(after, noise, bias) and self.trials.refine()
             if settled and not refined:
-                verdict = check(self.request, self._claim(noise, scale), self._challenge(), budget.deadline)
+                verdict = self._checked(noise, scale)
                 if not verdict.failures or verdict.is_final or last:
                     return verdict, f"within {budget}" * bool(last and verdict.failures)
-                gain += self._mend(verdict, noise, after)
+                self._mend(verdict)
             if last:
                 break
             learner.follow_paths()
         return None, f"within {budget}: {why}"
 
-    def _mend(self, verdict: Verdict, noise: Noise, values: Array) -> float:
-        """Acts on what the check found. Returns by how much that lowered the cost."""
-        if verdict.rival:
+    def _checked(self, noise: Noise, scale: float) -> Verdict:
+        """A rival that wins takes the network's place, and is checked in turn."""
+        for left in reversed(range(_MOST_RIVALS)):
+            verdict = check(self.request, self._claim(noise, scale), self._challenge(), self.budget.deadline)
+            if not (verdict.rival and left):
+                break
             self.learner.go_back(self.learner.trial.carried(verdict.rival))
-            return float(np.mean(values - self._values(self.learner.trial, self.learner.weights, noise)))
+            self._rivals += 1
+        return verdict
+
+    def _mend(self, verdict: Verdict) -> None:
         if verdict.tail is not self.trials.tail:
             self.trials.stratify(verdict.tail)
-        else:
+        elif not verdict.rival:
             self.trials.refine()
-        return 0.0
 
     def _claim(self, noise: Noise, scale: float) -> Claim:
         learner, duals = self.learner, self.learner.trial.objective.duals
@@ -129,8 +136,10 @@ class Training:
 
     def _challenge(self) -> Challenge:
         trial, paths = self.learner.trial, PILOT_PATHS if self.random else 1
-        curvature, duals = self.learner.curvature, trial.objective.duals
-        return Challenge(trial.family, trial.grid, self.trials.spread, paths, duals=duals, curvature=curvature)
+        curvature, duals = (self.learner.curvature, trial), trial.objective.duals
+        return Challenge(
+            trial.family, trial.grid, self.trials.spread, paths, duals=duals, curvature=curvature, number=self._rivals
+        )
 
     def _values(self, trial: Trial, weights: Array, noise: Noise) -> Array:
         """Each replicate's estimate; infinite if more paths pass a wall than did at the start."""

@@ -93,7 +93,10 @@ class Trials:
                 self._paths[grid.halvings] = paths
         if spread.baseline is not None:
             paths.use_baseline(spread.times, spread.baseline)
-        return Trial(family, paths, self._knots.halved(level).knots if request.policy.feedback else None, duals)
+        return Trial(family, paths, self.knots(level), duals)
+
+    def knots(self, level: int) -> Array | None:
+        return self._knots.halved(level).knots if self.request.policy.feedback else None
 
     def follow(self, trial: Trial, weights: Array, paths: int = 0) -> None:
         """Meshes, metrics and the control variate follow the paths. A sample of many `paths` earns a larger pilot."""
