@@ -25,6 +25,7 @@ _WORK_A_SHARE = 3e5
 _WORTH_A_THREAD = 2e7
 _WORTH_A_WORKER = 1e8
 _BRIEF = 1e9
+_LANES_A_LONE_PATH = 24  # a single path waits on each operation, in which time vectors would do this many
 _MOST_SHARES = 64
 _WHOLE = np.ones(1)  # the masses of one stratum
 _SMALL_TABLE = 4096  # numbers: such a table is kept for the next solve
@@ -110,7 +111,7 @@ class Paths:
         paths, lanes, steps = noise.paths, self.source.lanes, self.grid.steps
         if noise.from_mesh:
             return float(paths * self.call.job.mesh_stride * (steps + 1) / 2 * steps * self.source.operations)
-        return float(-(-paths // lanes) * max(lanes, 8) * steps * self.source.operations)
+        return float(-(-paths // lanes) * (lanes if lanes > 1 else _LANES_A_LONE_PATH) * steps * self.source.operations)
 
     def _use_noise(self, noise: Noise, weights: int) -> None:
         call, source, supplied = self.call, self.source, noise.supplied

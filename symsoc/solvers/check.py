@@ -5,6 +5,7 @@ formulas are defined, and that no rival nearby is better.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,14 +14,21 @@ from symsoc.arrays import Array
 from symsoc.control.controller import Controller
 from symsoc.estimates.cost import Assessment, aim, assess, estimate_cost, first_grid, first_noise
 from symsoc.estimates.excursions import find_excursion, require_assumptions
+from symsoc.estimates.extrapolation import REPLICATES, Limit, sampling_bound
 from symsoc.estimates.running import Driven
-from symsoc.runtime.noise import Tail
+from symsoc.runtime.lagrangian import Duals, Lagrangian
+from symsoc.runtime.noise import MOST_LANES, Tail
+from symsoc.solvers.optimiser.budget import OutOfBudget
 from symsoc.solvers.outcome import Outcome
-from symsoc.solvers.rival import Challenge, find_rival
 from symsoc.solvers.solver import Request
+from symsoc.system.time_grid import TimeGrid
 
 _LUCK = 1.5  # two 95% bounds are widened by this much before they count as disagreeing
 _MOST_DOUBT = 0.05  # of the cost's scale: a claim that is vaguer than this is held to it all the same
+_LEAST_COMPARED, _MOST_COMPARED = 4 * MOST_LANES * REPLICATES, 1 << 18  # paths
+
+# From a control, the gain that it may leave, and any costly tail, to a control that may be better by more.
+Seek = Callable[[Controller, float, Tail | None], Controller | None]
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Claim:
     tolerance: float
     ranges: Array = field(default_factory=lambda: np.empty(0))  # likewise, of each constraint
     tail: Tail | None = None
+    duals: Duals | None = None
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,8 @@ class Verdict:
         return self.assessment.limit.noise.tail
 
 
-def check(request: Request, claim: Claim, challenge: Challenge | None, deadline: float = math.inf) -> Verdict:
-    """With no `challenge`, no rival is sought: that serves for a control that is already known to fall short."""
+def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = math.inf) -> Verdict:
+    """With no `seek`, no rival is sought: that serves for a control that is already known to fall short."""
     instance = request.instance
     driven = Driven(instance, claim.controller, request.resources)
     allowed, slack = claim.tolerance * claim.scale, claim.tolerance * claim.ranges
@@ -91,14 +100,34 @@ def check(request: Request, claim: Claim, challenge: Challenge | None, deadline:
         return Verdict(found, broken, [fault], is_final=not past_a_wall and not broken)
     if not agrees:
         return Verdict(found, broken, [f"the search reached a cost of {claim.cost:.6g}, but it is {found.estimate}"])
-    if broken or challenge is None:
+    if broken or seek is None:
         return Verdict(found, broken, [])
-    rival, gain = find_rival(
-        request, claim.controller, replace(challenge, tail=limit.noise.tail), limit, allowed, deadline
-    )
-    if math.isnan(gain):
+    try:
+        rival = seek(claim.controller, allowed, limit.noise.tail)
+    except OutOfBudget:
         return Verdict(found, [], ["there was no time to look for a better control nearby"])
-    return Verdict(found, [], [f"a control nearby costs {gain:.3g} less"] if rival else [], rival)
+    gain, doubt = _gain(request, claim, rival, limit) if rival else (0.0, 0.0)
+    if gain - doubt > allowed:
+        return Verdict(found, [], [f"a control nearby costs {gain:.3g} less"], rival)
+    return Verdict(found, [], [])
+
+
+def _gain(request: Request, claim: Claim, rival: Controller, limit: Limit) -> tuple[float, float]:
+    """What the rival saves on common paths, with a bound on the error of that. Constraints count at their prices."""
+    paths = limit.noise.paths
+    noise = replace(limit.noise, paths=min(max(paths, _LEAST_COMPARED), _MOST_COMPARED) if paths > 1 else 1)
+    pair = [Driven(request.instance, controller, request.resources) for controller in (claim.controller, rival)]
+    grid = TimeGrid.over(request.instance.horizon, limit.grid.steps, np.append(pair[0].breaks, pair[1].breaks))
+
+    def values(driven: Driven, halvings: int) -> Array:
+        paths, rows = driven.paths(grid.halved(halvings))
+        objective = Lagrangian(paths, claim.duals)
+        point = objective(rows, noise, backward=False)
+        return objective.replicate_values(point) + (np.nan if point.outside > limit.outside else 0)
+
+    with np.errstate(all="ignore"):
+        coarse, fine = (values(pair[0], halvings) - values(pair[1], halvings) for halvings in (1, 2))
+        return float(fine.mean()), float(abs(fine.mean() - coarse.mean()) + sampling_bound(fine[:, None])[0] / 2)
 
 
 def judged(request: Request, outcome: Outcome, verdict: Verdict, why: str, deadline: float = math.inf) -> Outcome:

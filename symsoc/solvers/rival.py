@@ -1,27 +1,26 @@
 """Looking for a better control nearby, on fresh steps and paths.
 
 The control is disturbed, and then descends. From a minimum it comes back. From a slope, a kink or a saddle it goes on
-to something better, which is then compared with it on yet other paths.
+to something better.
 """
 
 import contextlib
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from symsoc.arrays import TINY, Array
 from symsoc.control.controller import Controller
-from symsoc.estimates.extrapolation import REPLICATES, Limit, sampling_bound
-from symsoc.estimates.running import Driven
+from symsoc.estimates.extrapolation import REPLICATES
 from symsoc.policies.policy import Family, Spread
-from symsoc.runtime.lagrangian import Duals, Lagrangian, Point
-from symsoc.runtime.noise import CHALLENGE, MOST_LANES, Noise, Tail, stream
+from symsoc.runtime.lagrangian import Duals, Point
+from symsoc.runtime.noise import CHALLENGE, Noise, Tail, stream
 from symsoc.runtime.paths import Paths
 from symsoc.solvers.curvature import Curvature
 from symsoc.solvers.optimiser.breakdown import Breakdown
-from symsoc.solvers.optimiser.budget import Budget, OutOfBudget
+from symsoc.solvers.optimiser.budget import Budget
 from symsoc.solvers.optimiser.landscape import Landscape, search_kernel
 from symsoc.solvers.optimiser.quasi_newton import Minimum, Unbounded
 from symsoc.solvers.solver import Request
@@ -34,7 +33,6 @@ _CLOSE = 0.1  # of the allowed gain: the descent stops when no more than this is
 _PLAIN_GAIN = 1000  # times the allowed gain: it stops there too, since the cost may fall for ever
 _FLAT = 1e-2  # a control whose energy is a smaller share of the cost may rest on a plateau
 _STRIDES, _MOST_SCANNED = 2.0 ** -np.arange(-1, 6, 0.5), 4  # in units, along the first few controls
-_LEAST_COMPARED, _MOST_COMPARED = 4 * MOST_LANES * REPLICATES, 1 << 16  # paths
 
 
 @dataclass(frozen=True)
@@ -49,14 +47,13 @@ class Challenge:
     duals: Duals | None = None
     dither: Array | None = None
     curvature: tuple[Curvature, Trial] | None = None  # if it is known, and the trial that it was measured on
-    tail: Tail | None = None
     number: int = 0  # of earlier rivals, whose paths have become the search's own
 
 
 def find_rival(
-    request: Request, own: Controller, challenge: Challenge, limit: Limit, allowed: float, deadline: float
-) -> tuple[Controller | None, float]:
-    """A control that costs more than `allowed` less, and by how much: NaN if time ran out."""
+    request: Request, challenge: Challenge, deadline: float, own: Controller, allowed: float, tail: Tail | None
+) -> Controller | None:
+    """A control that costs more than `allowed` less on its own sample. Raises OutOfBudget past the deadline."""
     instance, family, searched = request.instance, challenge.family, challenge.grid
     grid = TimeGrid.over(instance.horizon, len(searched.base), instance.breaks).halved(searched.halvings)
     paths = Paths(search_kernel(instance.system, family.law), instance, grid, family.law, request.resources)
@@ -69,20 +66,13 @@ def find_rival(
     budget = Budget(math.inf, deadline - time.monotonic() if math.isfinite(deadline) else None)
     try:
         with np.errstate(all="ignore"):
-            start, noise = trial.carried(own), noise.towards(challenge.tail)
+            start, noise = trial.carried(own), noise.towards(tail)
             known = challenge.curvature and challenge.curvature[0].between(challenge.curvature[1], trial)
             land = Landscape(trial, start, noise, challenge.spread, budget, curvature=known)
             best = _descend(land, request.seed, allowed)
     except Breakdown:  # the control is no start on these steps; the measured cost has vouched for it
-        return None, 0.0
-    except OutOfBudget:
-        return None, math.nan
-    is_same = own.law.raw == family.law.raw and not own.is_stepwise
-    if is_same and not land.start.point.value - best.point.value > allowed:
-        return None, 0.0
-    rival = trial.controller(best.weights)
-    gain, doubt = _gain(request, own, rival, challenge.duals, limit)
-    return (rival, gain) if gain - doubt > allowed else (None, 0.0)
+        return None
+    return trial.controller(best.weights) if land.start.point.value - best.point.value > allowed else None
 
 
 class _Enough(Exception):
@@ -123,23 +113,3 @@ def _scan(land: Landscape) -> Minimum:
     ends = [land.trial.project(start.weights + size * shift) for shift in shifts if shift.any() for size in sizes]
     found = [Minimum(weights, function(weights), 0) for weights in ends]
     return min([start, *(end for end in found if end.point.is_finite)], key=lambda end: end.point.value)
-
-
-def _gain(
-    request: Request, own: Controller, rival: Controller, duals: Duals | None, limit: Limit
-) -> tuple[float, float]:
-    """What the rival saves on common paths, with a bound on the error of that. Constraints count at their prices."""
-    paths = limit.noise.paths
-    noise = replace(limit.noise, paths=min(max(paths, _LEAST_COMPARED), _MOST_COMPARED) if paths > 1 else 1)
-    pair = [Driven(request.instance, controller, request.resources) for controller in (own, rival)]
-    grid = TimeGrid.over(request.instance.horizon, limit.grid.steps, np.append(pair[0].breaks, pair[1].breaks))
-
-    def values(driven: Driven, halvings: int) -> Array:
-        paths, rows = driven.paths(grid.halved(halvings))
-        objective = Lagrangian(paths, duals)
-        point = objective(rows, noise, backward=False)
-        return objective.replicate_values(point) + (np.nan if point.outside > limit.outside else 0)
-
-    with np.errstate(all="ignore"):
-        coarse, fine = (values(pair[0], halvings) - values(pair[1], halvings) for halvings in (1, 2))
-        return float(fine.mean()), float(abs(fine.mean() - coarse.mean()) + sampling_bound(fine[:, None])[0] / 2)

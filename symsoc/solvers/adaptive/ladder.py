@@ -1,5 +1,6 @@
 """Adaptive's main loop: solve on a fixed sample, measure each source of error, and refine the largest."""
 
+import functools
 import logging
 import math
 from dataclasses import replace
@@ -15,12 +16,12 @@ from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import Fits, Fitter
 from symsoc.solvers.adaptive.trials import Rung
-from symsoc.solvers.check import Claim, Verdict, check, judged
+from symsoc.solvers.check import Claim, Seek, Verdict, check, judged
 from symsoc.solvers.effort import Effort
 from symsoc.solvers.optimiser.breakdown import MOST_FAILURES, Breakdown, unbounded
 from symsoc.solvers.optimiser.budget import OutOfBudget
 from symsoc.solvers.outcome import Outcome
-from symsoc.solvers.rival import Challenge
+from symsoc.solvers.rival import Challenge, find_rival
 
 _log = logging.getLogger("symsoc")
 
@@ -125,7 +126,7 @@ class Ladder:
             if errors.total > target:
                 finer = self._refined(rung, errors, target, room)
             else:
-                verdict = check(self.request, self._claim, self._challenge(rung), budget.deadline)
+                verdict = check(self.request, self._claim, self._seek(rung), budget.deadline)
                 is_final = verdict.is_final or min(fit.point.outside, verdict.assessment.limit.outside) > STRAYS
                 if not verdict.failures or verdict.rival or is_final:
                     return verdict, "by any refinement" * is_final
@@ -149,9 +150,11 @@ class Ladder:
             prices @ fit.ranges
         )  # the search's other levels meet the constraints a little otherwise
         steps = fit.trial.grid.steps
-        return Claim(fit.controller, steps, cost, doubt, effort.scale, tolerance, fit.ranges, self.trials.tail)
+        return Claim(
+            fit.controller, steps, cost, doubt, effort.scale, tolerance, fit.ranges, self.trials.tail, fit.duals
+        )
 
-    def _challenge(self, rung: Rung) -> Challenge:
+    def _seek(self, rung: Rung) -> Seek:
         """With twice the knots in time, and on a finer mesh unless the user has fixed it."""
         fit, trials = self.fits[rung], self.trials
         trial, curvature = fit.trial, (fit.landscape.curvature, fit.trial) if self.feedback else None
@@ -159,9 +162,10 @@ class Ladder:
         detail = tuple(max(own, least * may) for own, may in zip(rung.detail, trial.family.refinable, strict=True))
         family, paths = self.request.family(trials.spread, detail), trials.first_rung.paths
         knots = trials.knots(rung.level + (not self.request.steps))
-        return Challenge(
+        challenge = Challenge(
             family, trial.grid, trials.spread, paths, knots, fit.duals, trials.dither, curvature, number=self._rivals
         )
+        return functools.partial(find_rival, self.request, challenge, self.fitter.budget.deadline)
 
     def _mended(self, rung: Rung, verdict: Verdict) -> Rung | None:
         """The check has seen what the search did not: in a tail, between its steps, or beyond its sample."""

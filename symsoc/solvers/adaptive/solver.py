@@ -50,10 +50,10 @@ class Adaptive(Solver):
     def kernel(self, request: Request, law: Law) -> Kernel:
         return search_kernel(request.instance.system, law)
 
-    def run(self, request: Request) -> Outcome:
+    def run(self, request: Request, work: float | None = None) -> Outcome:
         trials, feedback = Trials(request, self.kernel), request.policy.feedback
         stochastic = request.family(trials.spread, 1).stochastic
-        work = _TRAINING_WORK if stochastic else _FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK
+        work = work or (_TRAINING_WORK if stochastic else _FEEDBACK_WORK if feedback else _OPEN_LOOP_WORK)
         with single_threaded_blas() if feedback else contextlib.nullcontext():
             budget = Budget(work, self.time_limit, _SEARCH_SHARE)
             if stochastic:

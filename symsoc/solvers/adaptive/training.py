@@ -1,6 +1,7 @@
 """Adaptive for policies with too many weights for a fixed sample: fresh batches, in stages of doubling effort."""
 
 import dataclasses
+import functools
 import itertools
 import math
 
@@ -13,10 +14,10 @@ from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.noise import Noise
 from symsoc.solvers.adaptive.learner import PILOT_PATHS, Learner
 from symsoc.solvers.adaptive.trials import Trials
-from symsoc.solvers.check import Claim, Verdict, check, judged
+from symsoc.solvers.check import Claim, Seek, Verdict, check, judged
 from symsoc.solvers.optimiser.budget import Budget
 from symsoc.solvers.outcome import History, Outcome
-from symsoc.solvers.rival import Challenge
+from symsoc.solvers.rival import Challenge, find_rival
 from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 
@@ -109,7 +110,7 @@ class Training:
     def _checked(self, noise: Noise, scale: float) -> Verdict:
         """A rival that wins takes the network's place, and is checked in turn."""
         for left in reversed(range(_MOST_RIVALS)):
-            verdict = check(self.request, self._claim(noise, scale), self._challenge(), self.budget.deadline)
+            verdict = check(self.request, self._claim(noise, scale), self._seek(), self.budget.deadline)
             if not (verdict.rival and left):
                 break
             self.learner.go_back(self.learner.trial.carried(verdict.rival))
@@ -132,14 +133,15 @@ class Training:
             cost = float(finer.mean()) + gap / (2**order - 1)
             doubt = remainder([gap], order) + sampling_bound(finer[:, None])[0]
         controller, tail = trial.controller(learner.weights), self.trials.tail
-        return Claim(controller, trial.grid.steps, cost, doubt, scale, self.tolerance, ranges, tail)
+        return Claim(controller, trial.grid.steps, cost, doubt, scale, self.tolerance, ranges, tail, duals)
 
-    def _challenge(self) -> Challenge:
+    def _seek(self) -> Seek:
         trial, paths = self.learner.trial, PILOT_PATHS if self.random else 1
         curvature, duals = (self.learner.curvature, trial), trial.objective.duals
-        return Challenge(
+        challenge = Challenge(
             trial.family, trial.grid, self.trials.spread, paths, duals=duals, curvature=curvature, number=self._rivals
         )
+        return functools.partial(find_rival, self.request, challenge, self.budget.deadline)
 
     def _values(self, trial: Trial, weights: Array, noise: Noise) -> Array:
         """Each replicate's estimate; infinite if more paths pass a wall than did at the start."""

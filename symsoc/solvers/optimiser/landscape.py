@@ -23,7 +23,7 @@ from symsoc.system.system import System
 
 _WAVES = 6
 _NEGLIGIBLE = 1e-9  # of a control's unit: a smaller control has no relative error
-_WORK_A_WEIGHT = 300  # what the optimiser spends in an iteration
+_WORK_A_WEIGHT, _WORK_A_PAIR = 500, 200  # what the optimiser spends on a weight, and more for each step it remembers
 # How far replicates may disagree at a new point: times their first scatter, and as a share of the control's energy.
 _SCATTER_GROWTH, _SCATTER_FLOOR = 10, 1e-2
 
@@ -94,7 +94,7 @@ class Landscape:
         return point._replace(value=point.value + float(np.vdot(weights, pull)) / 2, gradient=point.gradient + pull)
 
     def _run(self, weights: Array, noise: Noise) -> Point:
-        self._budget.spend(_WORK_A_WEIGHT * weights.size)
+        self._budget.spend((_WORK_A_WEIGHT + _WORK_A_PAIR * self.optimiser.pairs) * weights.size)
         point = self._smoothed(weights, self.trial(weights, noise))
         self._budget.charge(self.trial.paths.work_done - self._charged)  # with all measuring since the last call
         self._charged = self.trial.paths.work_done

@@ -69,6 +69,10 @@ class QuasiNewton:
         self._steps = self._changes = np.empty((0, 0))  # a row for each recent step, and its change of gradient
         self._ratios: list[float] = []  # the preconditioner's curvature over the true one, along the last few
 
+    @property
+    def pairs(self) -> int:
+        return len(self._steps)
+
     def minimise(
         self, function: Function, start: Minimum, accuracy: float, most: int,
         report: Callable[[Array, Point, float], None] | None = None,

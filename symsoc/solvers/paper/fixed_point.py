@@ -18,6 +18,7 @@ from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.trial import Trial
 
 TOLERANCE = 1e-5  # on the last step, relative to the control
+_REACH_GROWTH = 1.2
 _ADVICE = "Use more `steps`, a narrower `domain`, or bounds on the controls."
 
 # Takes the weights, the cost and the relative change after each iteration.
@@ -83,8 +84,10 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
         slope = slope_at(values)
         if rates is None:
             rates = _first_rates(slope_at, functools.partial(instance.project, times), values, slope)
+        reach = np.full((shape[0], 1), np.inf)  # it halves whenever a point steps over a kink, on which it may rest
         for _ in range(most):
             step = instance.project(times, values - rates * slope) - values
+            step *= np.fmin(reach / np.abs(step).max(axis=1, keepdims=True), 1)
             if np.abs(step).max() <= TOLERANCE * np.abs(values).max():
                 break
             for _ in range(30):  # back from where the equations are undefined
@@ -99,6 +102,9 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
             length = (step * step / rates).sum(axis=1, keepdims=True)
             moving = np.abs(step).max(axis=1, keepdims=True) > 1e-3 * TOLERANCE * np.abs(values).max()
             rates = rates * np.where(moving, np.where(product > length / 4, length / np.maximum(product, 1e-300), 4), 1)
+            if instance.system.kinks:
+                passed = (step * later).sum(axis=1, keepdims=True) > 0
+                reach = np.where(passed, np.abs(step).max(axis=1, keepdims=True) / 2, _REACH_GROWTH * reach)
             values, slope = values + step, later
         else:
             settled = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symsoc.arrays import Array
+from symsoc.control.controller import Controller
 from symsoc.control.law import Law
 from symsoc.control.mesh import Mesh
 from symsoc.errors import ProblemError
@@ -20,12 +21,13 @@ from symsoc.policies.surface import MeshValues, Surface, choose_mesh, read_point
 from symsoc.runtime.kernel import Kernel, make_kernel
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import TRAINING, Noise, stream
+from symsoc.runtime.progress import Progress
 from symsoc.schemes.grid import LANES
+from symsoc.solvers.adaptive.solver import Adaptive
 from symsoc.solvers.check import Claim, Verdict, check, judged
 from symsoc.solvers.outcome import History, Outcome
 from symsoc.solvers.paper import fixed_point
 from symsoc.solvers.paper.descent import Descent
-from symsoc.solvers.rival import Challenge
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
 from symsoc.solvers.starting import first_weights, scout
 from symsoc.solvers.trial import Trial
@@ -34,14 +36,13 @@ from symsoc.system.time_grid import TimeGrid
 # Points a side on 50 steps, for an open loop or a surface, by the number of states.
 # Interpolation errors add up, so more steps get more points.
 _USUAL_POINTS = {False: {1: 65, 2: 33, 3: 15}, True: {1: 201, 2: 41, 3: 15}}
-_MOST_ITERATIONS = 2000
+_MOST_ITERATIONS, _MOST_ITERATIONS_A_STEP = 2000, 100
 _MOST_MESHES = 6
 _ROUGH = 3e-2
 _TOLERANCE = 0.015  # of the gain: 2%, less what a rival may itself fall short by
 _LEAST_OF_GAIN, _LEAST_OF_COST = 0.03, 1e-4
 _MOST_HALVINGS = 2  # of the steps, if the check fails
-_RIVAL_DETAIL = 4  # less the number of states: 17, 9 or 5 points a side
-_RIVAL_KNOTS, _RIVAL_PATHS = 6, {False: 256, True: 2048}
+_RIVAL_TOLERANCE, _RIVAL_WORK = 1e-2, 2e11  # of the adaptive search that tells what finer ones reach
 
 
 @dataclass(frozen=True)
@@ -89,24 +90,32 @@ class Grid(Solver):
         """`supplied`: normals for the paths (K, Q, N * k) and for the samples (K * N, M, k), in place of our own."""
         if self.rate is not None and self.iterations is not None:
             return self._solve(request, USUAL_STEPS, supplied)[0]
-        for halvings in range(_MOST_HALVINGS + 1):
-            outcome, spread, gain = self._solve(request, USUAL_STEPS << halvings, supplied)
-            verdict = _check(request, outcome, spread, gain)
-            is_stuck = request.steps and (halvings or not verdict.rival)
-            if not (outcome.converged and verdict.failures) or verdict.is_final or is_stuck:
+        outcome, gain = self._solve(request, USUAL_STEPS, supplied)
+        verdict = _check(request, outcome, gain)
+        for halvings in range(1, _MOST_HALVINGS + 1):
+            if (
+                not (outcome.converged and verdict.failures)
+                or verdict.is_final
+                or (request.steps and not verdict.rival)
+            ):
                 break
             request.guess = verdict.rival or request.guess
+            finer, gain = self._solve(request, USUAL_STEPS << halvings, supplied)
+            later = _check(request, finer, gain)
+            saved = verdict.assessment.estimate.cost - later.assessment.estimate.cost
+            if not later.failures or saved > 0:
+                outcome, verdict = finer, later
+            if not saved > _TOLERANCE * gain:
+                break
         why = "Grid was not within 2% of the best; Adaptive() may be." * bool(verdict.failures)
         return judged(request, outcome, verdict, outcome.shortfall or why)
 
-    def _solve(
-        self, request: Request, steps: int, supplied: tuple[Array, Array] | None
-    ) -> tuple[Outcome, Spread, float]:
-        """With where its paths go, and what it saves over the control that does nothing."""
+    def _solve(self, request: Request, steps: int, supplied: tuple[Array, Array] | None) -> tuple[Outcome, float]:
+        """With what it saves over the control that does nothing."""
         meshing = _Meshing(self, request, steps, self._setting(request, "points"), self._setting(request, "domain"))
         outcome = self._on(meshing, supplied)
         if outcome.converged is None:
-            return outcome, meshing.spread, math.nan
+            return outcome, math.nan
         trial = meshing.trial(None)
         assert isinstance(trial.paths, MeshPaths)
         idle, own = first_weights(dataclasses.replace(request, guess=None), trial), trial.carried(outcome.controller)
@@ -114,7 +123,7 @@ class Grid(Solver):
         gain, size = abs(np.nan_to_num(idle_cost - cost, nan=np.inf)), request.instance.magnitude(cost)
         # A start that blows up must not make the test lax, nor one that is optimal make it endless.
         stake = min(gain, max(size, _LEAST_OF_GAIN * gain * (gain < size / _LEAST_OF_COST)))
-        return outcome, trial.spread(own, meshing.noise), max(stake, _LEAST_OF_COST * size)
+        return outcome, max(stake, _LEAST_OF_COST * size)
 
     def _on(self, meshing: "_Meshing", supplied: tuple[Array, Array] | None) -> Outcome:
         request = meshing.request
@@ -153,16 +162,16 @@ class Grid(Solver):
         return descent.outcome(converged=converged, adjoint=paths.adjoint(), shortfall=_shortfall(converged, most))
 
 
-def _check(request: Request, outcome: Outcome, spread: Spread, gain: float) -> Verdict:
-    """Grid is first order, so it claims no cost: only that no control is better by 2% of the gain."""
-    instance, feedback = request.instance, request.policy.feedback
+def _check(request: Request, outcome: Outcome, gain: float) -> Verdict:
+    """Grid is first order, so it claims no cost: only that finer steps and meshes gain no more than 2%."""
+
+    def seek(own: Controller, *_: object) -> Controller:
+        policy = Surface() if request.policy.feedback else request.policy
+        finer = dataclasses.replace(request, policy=policy, steps=None, guess=own, progress=Progress(False, ""))
+        return Adaptive(_RIVAL_TOLERANCE).run(finer, _RIVAL_WORK).controller
+
     claim = Claim(outcome.controller, len(outcome.times) - 1, math.nan, _TOLERANCE * gain, gain, _TOLERANCE)
-    policy = Surface() if feedback else request.policy
-    family = policy.family(instance, spread, _RIVAL_DETAIL - instance.system.states, request.seed)
-    grid = TimeGrid.over(instance.horizon, max(claim.steps // 2, USUAL_STEPS // 2), instance.breaks)
-    knots = TimeGrid.over(instance.horizon, _RIVAL_KNOTS, instance.breaks).knots if feedback else None
-    paths = _RIVAL_PATHS[feedback] if instance.model.is_random else 1
-    return check(request, claim, Challenge(family, grid, spread, paths, knots) if outcome.converged else None)
+    return check(request, claim, seek if outcome.converged else None)
 
 
 def _shortfall(converged: bool | None, most: int) -> str:
@@ -222,6 +231,7 @@ class _Meshing:
                 entries.append((len(entries) + 1, cost, change))
 
         controller, on_surface = None, request.policy.feedback
+        most = iterations or (_MOST_ITERATIONS_A_STEP if on_surface else _MOST_ITERATIONS)
         for attempt in range(_MOST_MESHES):
             trial = self.trial(samples)
             if controller is None:
@@ -232,11 +242,11 @@ class _Meshing:
             rough = not (attempt or on_surface or self.is_fixed)
             with np.errstate(all="ignore"):
                 if on_surface:
-                    weights, converged = fixed_point.settle_surface(trial, start, self.noise, iterations or 100, report)
+                    weights, converged = fixed_point.settle_surface(trial, start, self.noise, most, report)
                     change = np.linalg.norm(weights - start) / max(float(np.linalg.norm(weights)), 1e-300)
                     entries.append((attempt + 1, trial(weights, self.noise).cost, change))
                 else:
-                    settings = iterations or _MOST_ITERATIONS, _ROUGH if rough else fixed_point.TOLERANCE
+                    settings = most, _ROUGH if rough else fixed_point.TOLERANCE
                     seed = None if request.guess or attempt else request.seed
                     weights, converged = fixed_point.settle_open_loop(trial, start, self.noise, *settings, seed, report)
             controller = trial.controller(weights)
@@ -246,7 +256,7 @@ class _Meshing:
         outcome = Outcome(
             controller, self.grid.times, History.thinned(entries), converged, adjoint=trial.paths.adjoint()
         )
-        return dataclasses.replace(outcome, shortfall=_shortfall(converged, iterations or _MOST_ITERATIONS))
+        return dataclasses.replace(outcome, shortfall=_shortfall(converged, most))
 
     def _covers(self, spread: Spread) -> bool:
         """Whether the mesh suits these paths. If not, it is replaced by one that does."""
