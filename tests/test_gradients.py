@@ -40,13 +40,13 @@ def remainder_slope(trial, weights, sizes):
 @pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: type(policy).__name__)
 def test_policy_gradients_with_bounds_active(policy):
     trial, weights = trial_of(symsoc.Problem(**GENERAL, bounds={u: (-0.1, 0.15)}), policy, 6)
-    sizes = [8e-3, 4e-3, 2e-3] if isinstance(policy, Neural) else [1e-4, 3e-5, 1e-5]  # a network rounds to float32
+    sizes = [8e-3, 4e-3, 2e-3] if isinstance(policy, Neural) else [1e-5, 3e-6, 1e-6]  # a network rounds to float32
     assert remainder_slope(trial, weights, sizes) > 1.6  # a wrong gradient gives 1; paths that cross a kink blur the 2
 
 
 def test_the_gradient_through_a_ball():
     trial, weights = trial_of(symsoc.Problem(**GENERAL, constraints=[u**2 + v**2 <= 0.04]), Affine(), 4)
-    assert remainder_slope(trial, weights, [1e-2, 3e-3, 1e-3]) == pytest.approx(2, abs=0.15)
+    assert remainder_slope(trial, weights, [1e-5, 3e-6, 1e-6]) == pytest.approx(2, abs=0.05)
 
 
 def test_the_gradient_with_nested_means_and_constraints():

@@ -111,7 +111,8 @@ def test_the_adjoint_is_the_riccati_one():
 def test_a_surface_with_two_bounded_controls_agrees_between_solvers():
     spec = GENERAL | {"terminal_cost": x**2, "bounds": {u: (-0.2, 0.2)}}
     policy = Surface(9, dict.fromkeys(spec["states"], (-1.2, 1.2)))
-    grid, sgd = (symsoc.solve(symsoc.Problem(**spec), s, policy=policy, steps=10) for s in (Grid(), SGD(1500)))
+    with pytest.warns(symsoc.ConvergenceWarning, match="not within 2%"):  # on so few steps and points
+        grid, sgd = (symsoc.solve(symsoc.Problem(**spec), s, policy=policy, steps=10) for s in (Grid(), SGD(1500)))
     assert grid.simulate(200).controls[..., 0].min() == -0.2
     assert sgd.error(grid) < 0.05
 
