@@ -1,12 +1,13 @@
 """The continuous-time cost of a control, and by how much it breaks each constraint, with bounds on both."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symsoc.arrays import Array
+from symsoc.arrays import TINY, Array
 from symsoc.estimates.excursions import require_assumptions
 from symsoc.estimates.extrapolation import REPLICATES, Level, Limit, extrapolate
 from symsoc.estimates.running import Driven
@@ -68,6 +69,31 @@ def first_noise(driven: Driven, seed: int, tail: Tail | None) -> Noise:
     return Noise(stream(seed, EVALUATION), paths, REPLICATES).towards(tail)
 
 
+def _equalities(driven: Driven) -> Array:
+    return np.array([c.equality for c in driven.instance.model.constraints], bool)
+
+
+def _measure(driven: Driven, grid: TimeGrid, noise: Noise) -> Level:
+    paths, rows = driven.paths(grid)
+    objective = Lagrangian(paths)
+    point = objective(rows, noise, backward=False)
+    values = objective.replicate_values(point)[:, None]
+    if objective.constraints:
+        broken = np.where(objective.shares > 0, objective.violations(point.excess), -np.inf)
+        worst = np.argmax(broken, axis=0), np.arange(len(objective.constraints))
+        own = np.array([objective.excess_at(means[:, : objective.count])[worst] for means in point.sums.means])
+        values = np.hstack([values, own - own.mean(axis=0) + point.excess[worst]])
+    return Level(values, paths.work_done, paths.source.order, point.outside)
+
+
+def find_tail(driven: Driven, grid: TimeGrid, seed: int) -> Tail | None:
+    """A direction of the noise in which strata would serve a search far better than more paths."""
+    noise, measure = first_noise(driven, seed, None), functools.partial(_measure, driven)
+    plain = measure(grid, noise)
+    better = costly_tail(driven, measure, grid, noise, plain, _ROUNDING * np.abs(plain.values).max(axis=0) + TINY)
+    return better.tail if better else None
+
+
 def assess(
     driven: Driven,
     grid: TimeGrid,
@@ -77,19 +103,7 @@ def assess(
     **options: Any,
 ) -> Assessment:
     """`accuracy` gives the error to aim at for a cost, and `slack` is that for each constraint."""
-    equality = np.array([c.equality for c in driven.instance.model.constraints], bool)
-
-    def measure(grid: TimeGrid, noise: Noise) -> Level:
-        paths, rows = driven.paths(grid)
-        objective = Lagrangian(paths)
-        point = objective(rows, noise, backward=False)
-        values = objective.replicate_values(point)[:, None]
-        if len(equality):
-            broken = np.where(objective.shares > 0, objective.violations(point.excess), -np.inf)
-            worst = np.argmax(broken, axis=0), np.arange(len(equality))
-            own = np.array([objective.excess_at(means[:, : objective.count])[worst] for means in point.sums.means])
-            values = np.hstack([values, own - own.mean(axis=0) + point.excess[worst]])
-        return Level(values, paths.work_done, paths.source.order, point.outside)
+    measure = functools.partial(_measure, driven)
 
     def target(values: Array) -> Array:
         return np.append(accuracy(values[0]), np.maximum(slack, np.abs(values[1:]) / _CLEAR))
@@ -97,7 +111,7 @@ def assess(
     def with_tail(grid: TimeGrid, noise: Noise, plain: Level, wanted: Array) -> Noise | None:
         return costly_tail(driven, measure, grid, noise, plain, wanted)
 
-    return Assessment(extrapolate(measure, target, grid, noise, better_noise=with_tail, **options), equality)
+    return Assessment(extrapolate(measure, target, grid, noise, better_noise=with_tail, **options), _equalities(driven))
 
 
 def aim(instance: Instance, cost: float, tolerance: float) -> float:

@@ -30,7 +30,7 @@ def costly_tail(
 ) -> Noise | None:
     """The noise, stratified along the direction in which that matters most; or None if it matters in none."""
     system, doubt = driven.instance.system, sampling_bound(plain.values)
-    if noise.paths == 1 or noise.tail or driven.hold or (_is_gentle(system) and np.all(doubt <= wanted)):
+    if noise.paths == 1 or noise.tail or driven.hold or (is_gentle(system) and np.all(doubt <= wanted)):
         return None
     best, most = None, 1.0
     for tail in _directions(driven, grid):
@@ -45,7 +45,7 @@ def costly_tail(
     return best
 
 
-def _is_gentle(system: System) -> bool:
+def is_gentle(system: System) -> bool:
     """Whether the formulas do nothing far out that a sample near the middle does not show."""
     return not (system.kinks or system.edges or any(f.risky for f in system.formulas))
 

@@ -74,7 +74,7 @@ class Multipliers:
         """What each constraint's violation is measured against, during a stochastic descent."""
         objective = self._objective
         covered = np.maximum(objective.covered_ranges(excess), np.abs(excess).max(axis=0))
-        return np.minimum(covered, objective.paths.instance.widest_ranges) + TINY
+        return objective.paths.instance.ranges(covered) + TINY
 
     def worst_violation(self, excess: Array, or_slack: bool = False) -> tuple[float, object]:
         """Relative to its range, and that constraint. Slack may count too where it has a price: that is no optimum."""

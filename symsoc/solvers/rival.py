@@ -31,8 +31,6 @@ _DISTURBANCE, _SHRINK, _TRIES = 0.05, 4, 6  # in units; it shrinks while it ends
 _ITERATIONS = {False: 40, True: 12}  # without noise, and with it
 _CLOSE = 0.1  # of the allowed gain: the descent stops when no more than this is left
 _PLAIN_GAIN = 1000  # times the allowed gain: it stops there too, since the cost may fall for ever
-_FLAT = 1e-2  # a control whose energy is a smaller share of the cost may rest on a plateau
-_STRIDES, _MOST_SCANNED = 2.0 ** -np.arange(-1, 6, 0.5), 4  # in units, along the first few controls
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,6 @@ class _Enough(Exception):
 
 def _descend(land: Landscape, seed: int, allowed: float) -> Minimum:
     start, function, best = land.start, land.around(land.start), land.start
-    energy = land.energy(start.weights)
 
     def report(weights: Array, point: Point, _: float) -> None:
         nonlocal best
@@ -89,9 +86,7 @@ def _descend(land: Landscape, seed: int, allowed: float) -> Minimum:
         if start.point.value - point.value > _PLAIN_GAIN * allowed:
             raise _Enough
 
-    moved = start
-    if energy < _FLAT * land.trial.paths.instance.magnitude(start.point.cost):
-        moved = best = _scan(land)
+    moved = best = land.scanned() if land.may_be_flat else start
     for attempt in range(_TRIES * (moved is start)):
         weights = land.project(start.weights + land.disturbance(seed, CHALLENGE) * (_DISTURBANCE / _SHRINK**attempt))
         if (point := function(weights)).is_finite:
@@ -103,13 +98,3 @@ def _descend(land: Landscape, seed: int, allowed: float) -> Minimum:
         most = _ITERATIONS[land.noise.paths > 1]
         land.optimiser.minimise(function, moved, accuracy, most, report, land.hop)
     return best
-
-
-def _scan(land: Landscape) -> Minimum:
-    """The best of the start and of constant shifts of all sizes: on a plateau, no slope points the way."""
-    family, start, function = land.trial.family, land.start, land.around(land.start)
-    shifts = [family.offsets * (family.groups == i) for i in range(min(len(land.curvature.units), _MOST_SCANNED))]
-    sizes = np.outer([1, -1], _STRIDES).reshape(-1, 1) * land.curvature.units[family.groups]
-    ends = [land.trial.project(start.weights + size * shift) for shift in shifts if shift.any() for size in sizes]
-    found = [Minimum(weights, function(weights), 0) for weights in ends]
-    return min([start, *(end for end in found if end.point.is_finite)], key=lambda end: end.point.value)

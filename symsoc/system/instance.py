@@ -144,17 +144,24 @@ class Instance(Remembering):
             )[0, 0]
         return self.values.table(system.excesses, start, means=means)[0]
 
+    def ranges(self, covered: Array) -> Array:
+        """What each constraint's tolerance is a share of: as a rule, the range that its quantity has covered.
+
+        A cap on a mean that cannot be negative must hold to a share of the cap, however far out the paths began.
+        """
+        caps, is_shortfall = self._caps
+        return np.where(is_shortfall, caps, np.minimum(covered, caps))
+
     @cached_property
-    def widest_ranges(self) -> Array:
-        """A cap on a mean that cannot be negative, as of a squared shortfall, must hold to a share of that cap."""
-        model, found = self.model, np.full(len(self.model.constraints), np.inf)
-        nonnegative = {mean.symbol for mean in model.means if mean.inner.is_nonnegative}
-        at_zero = self.values.table(self.system.excesses, self.probe_times, means=np.zeros(len(model.means)))
+    def _caps(self) -> tuple[Array, Array]:
+        model, inners = self.model, {mean.symbol: mean.inner for mean in self.model.means}
+        caps, is_shortfall = np.full(len(model.constraints), np.inf), np.zeros(len(model.constraints), bool)
+        at_zero = self.values.table(self.system.excesses, self.probe_times, means=np.zeros(len(inners)))
         for j, constraint in enumerate(model.constraints):
-            used = constraint.excess.free_symbols & {mean.symbol for mean in model.means}
-            if len(used) == 1 and used <= nonnegative and (cap := np.abs(at_zero[:, j]).min()) > 0:
-                found[j] = _RANGE_OVER_CAP * cap
-        return found
+            inner, *others = (inners[symbol] for symbol in constraint.excess.free_symbols & inners.keys())
+            if not others and inner.is_nonnegative and (cap := np.abs(at_zero[:, j]).min()) > 0:
+                caps[j], is_shortfall[j] = _RANGE_OVER_CAP * cap, inner.has(sp.Max, sp.Min)
+        return caps, is_shortfall
 
     def require_feasible_start(self) -> None:
         for constraint, excess in zip(self.model.constraints, self.initial_excess, strict=True):

@@ -182,4 +182,4 @@ class Sample(Axis):
         if not 1 < rung.paths < self._MOST_PATHS:
             return None
         growth = min((self._MARGIN * excess) ** self._POWER, self._MOST_GROWTH[self.request.policy.feedback], room)
-        return replace(rung, paths=rung.paths << max(math.ceil(math.log2(growth) - self._ROUND_UP_FROM), 1))
+        return replace(rung, paths=rung.paths << max(math.ceil(math.log2(max(growth, 1)) - self._ROUND_UP_FROM), 1))

@@ -1,9 +1,12 @@
 """The first rung: the best of a few starts, on a grid fine enough to tell which that is."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
+from symsoc.arrays import Array
 from symsoc.errors import SolveError
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import MOST_ITERATIONS, Fitter
@@ -71,15 +74,21 @@ def _best_start(fitter: Fitter) -> tuple[Fit, float]:
     start = first_weights(request, trial)
     land = plain = fitter.survey(rung, trial, start, rigid=feedback)
     newton, units = np.abs(plain.start.point.gradient * plain.curvature.steps(trial)), plain.curvature.units
-    still = any(unit and newton[:, trial.family.groups == i].max() < _SLIGHT * unit for i, unit in enumerate(units))
+    groups = trial.family.groups
+    still = any(newton[:, groups == i].max() <= _SLIGHT * unit for i, unit in enumerate(units))
+
+    shifted = plain.scanned() if still and not request.guess else plain.start
+
+    def starts() -> Iterator[Array]:
+        for attempt in range(1, 1 + _further_starts(request, still)):
+            yield trial.project(start + plain.disturbance(request.seed, attempt) * _HEIGHTS[attempt % len(_HEIGHTS)])
+        if shifted is not plain.start:
+            yield shifted.weights
 
     found, failures = [], []
-    for attempt in range(1 + _further_starts(request, still)):
+    for attempt, weights in enumerate(itertools.chain([start], starts())):
         try:
             if attempt:
-                weights = trial.project(
-                    start + plain.disturbance(request.seed, attempt) * _HEIGHTS[attempt % len(_HEIGHTS)]
-                )
                 land = fitter.survey(rung, fitter.trials.at(rung.level, rung.detail), weights, feedback)
             found.append(fitter.descend(land, _FIRST_ITERATIONS[-1] if feedback else MOST_ITERATIONS, _SLACK))
         except Breakdown as breakdown:

@@ -9,7 +9,10 @@ import numpy as np
 
 from symsoc.arrays import TINY
 from symsoc.errors import TooLargeError
+from symsoc.estimates.cost import find_tail
 from symsoc.estimates.extrapolation import STRAYS
+from symsoc.estimates.running import Driven
+from symsoc.estimates.tails import is_gentle
 from symsoc.runtime.divergence import diverged
 from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
 from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
@@ -31,6 +34,7 @@ _LEAST_GAIN = 1e-2  # of the control's energy
 _NEAR, _MOST_SLACK = 4, 5  # beyond this many targets, solves may be loose in proportion; up to this factor
 _WORTH_OF_REST, _WORTH_OF_OPTIMISER = 8, 5  # an axis is refined if its error is at least one part in so many of each
 _MOST_RIVALS = 5
+_MANY_PATHS = 1 << 16
 _RIVAL_DETAIL = 5  # at least, less the number of states: 33, 17 or 9 points a side
 _STRICTER = 3  # fits are solved again if the norm of errors grows by more
 _GROWTH_AFTER_FAILURE = 4  # of the sample, whose luck may have been the cause
@@ -136,6 +140,7 @@ class Ladder:
             if finer is None:
                 return verdict, "on the `steps` that were given" if self.request.steps else "by any refinement"
             if finer.paths != rung.paths:
+                finer = self._stratified(rung, fit) or finer
                 self.fits.retire()
             fit_at, rung = (rung.level, rung.detail), finer
             self.fits.loosen(min(max(errors.total / (_NEAR * target), 1), _MOST_SLACK))
@@ -166,6 +171,15 @@ class Ladder:
             family, trial.grid, trials.spread, paths, knots, fit.duals, trials.dither, curvature, number=self._rivals
         )
         return functools.partial(find_rival, self.request, challenge, self.fitter.budget.deadline)
+
+    def _stratified(self, rung: Rung, fit: Fit) -> Rung | None:
+        """In place of a larger sample, if most of the noise comes from rare outcomes."""
+        instance, trials = self.request.instance, self.trials
+        if trials.tail or (is_gentle(instance.system) and rung.paths < _MANY_PATHS):
+            return None
+        tail = find_tail(Driven(instance, fit.controller, self.request.resources), fit.trial.grid, self.request.seed)
+        trials.stratify(tail)
+        return replace(rung, paths=trials.noise(rung).paths) if tail else None
 
     def _mended(self, rung: Rung, verdict: Verdict) -> Rung | None:
         """The check has seen what the search did not: in a tail, between its steps, or beyond its sample."""

@@ -46,7 +46,7 @@ class Rounds:
         energy = self._land.energy(self._at.weights) / self._land.stringency.max()
         reach = np.sqrt(self._driver.compliance * energy)
         ranges = np.max([covered, _LEAST_OF_REACH * reach, _LEAST_OF_START * self._first + TINY], axis=0)
-        return np.minimum(ranges, self._objective.paths.instance.widest_ranges)
+        return self._objective.paths.instance.ranges(ranges)
 
     def _harden(self, which: Array, penalties: Array) -> None:
         self._driver.set_penalties(which, penalties)

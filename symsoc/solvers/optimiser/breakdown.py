@@ -20,7 +20,7 @@ class Breakdown(Exception):
 
 def unbounded(trial: Trial, weights: Array) -> Breakdown:
     model, family = trial.paths.instance.model, trial.family
-    row, column = np.unravel_index(np.argmax(np.abs(weights)), weights.shape)
+    row, column = np.unravel_index(np.argmax(np.nan_to_num(np.abs(weights))), weights.shape)
     name = "a coefficient"
     if family.groups_are_controls:
         name = f"the control {model.shown(model.controls[family.groups[column]])}"

@@ -22,6 +22,8 @@ from symsoc.solvers.trial import Trial
 from symsoc.system.system import System
 
 _WAVES = 6
+_FLAT = 1e-2  # a control whose energy is a smaller share of the cost may rest on a plateau
+_STRIDES, _MOST_SCANNED = 2.0 ** -np.arange(-2, 6, 0.5), 4  # in units, along the first few controls
 _NEGLIGIBLE = 1e-9  # of a control's unit: a smaller control has no relative error
 _WORK_A_WEIGHT, _WORK_A_PAIR = 500, 200  # what the optimiser spends on a weight, and more for each step it remembers
 # How far replicates may disagree at a new point: times their first scatter, and as a share of the control's energy.
@@ -81,10 +83,32 @@ class Landscape:
 
     def disturbance(self, seed: int, *number: int) -> Array:
         """A few slow waves in each control, about a unit high."""
-        trial, units = self.trial, self.curvature.units
+        trial, units = self.trial, self._reaches
         phases = np.outer(trial.times / trial.grid.times[-1], np.pi * np.arange(_WAVES))
         heights = np.random.default_rng(stream(seed, CHOICES, *number)).normal(size=(_WAVES, len(units)))
         return (np.cos(phases) @ heights * units)[:, trial.family.groups] * trial.family.offsets
+
+    @property
+    def _reaches(self) -> Array:
+        """The units; or, for a group that has no effect here, the size of its weights."""
+        groups, weights = self.trial.family.groups, np.abs(self.start.weights)
+        return np.array([unit or weights[:, groups == i].max() or 1 for i, unit in enumerate(self.curvature.units)])
+
+    @property
+    def may_be_flat(self) -> bool:
+        """Whether some control has no effect, or they all have hardly any."""
+        cost, steered = self.trial.paths.instance.magnitude(self.start.point.cost), self.trial.family.offsets
+        is_idle = not self.curvature.units[self.trial.family.groups[steered]].all()
+        return is_idle or self.energy(self.start.weights) < _FLAT * cost
+
+    def scanned(self) -> Minimum:
+        """The best of the start and of constant shifts of all sizes: on a plateau, no slope points the way."""
+        family, function, reaches = self.trial.family, self.around(self.start), self._reaches
+        shifts = [family.offsets * (family.groups == i) * reach for i, reach in enumerate(reaches[:_MOST_SCANNED])]
+        sizes = np.outer([1, -1], _STRIDES).ravel()
+        ends = [self.trial.project(self.start.weights + size * one) for one in shifts if one.any() for size in sizes]
+        found = [Minimum(weights, function(weights), 0) for weights in ends]
+        return min([self.start, *(end for end in found if end.point.is_finite)], key=lambda end: end.point.value)
 
     def _smoothed(self, weights: Array, point: Point) -> Point:
         pull = self.metric.roughness(weights)

@@ -108,6 +108,12 @@ class Descent:
             if diverged(entries[-1, 0], early[0]) and diverged(np.sqrt(entries[-1, 1]), np.sqrt(early[1])):
                 raise self.failure()
 
+    @property
+    def falls_without_end(self) -> bool:
+        """Too high a rate makes the cost rise. If it fell as the run blew up, a lower rate would only hide that."""
+        costs = self._history[: self.done // self._every, 0]
+        return len(costs) > 2 and bool(np.all(np.diff(costs) < 0) and diverged(costs[-1], abs(costs[0])))
+
     def outcome(self, **more: Any) -> Outcome:
         trial, entries = self.trial, self.done // self._every
         count = self.done - self._average_from

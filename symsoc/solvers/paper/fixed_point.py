@@ -15,6 +15,7 @@ from symsoc.runtime.divergence import diverged, divergence
 from symsoc.runtime.mesh_paths import MeshPaths
 from symsoc.runtime.noise import CHOICES, Noise, stream
 from symsoc.solvers.curvature import measure_curvature
+from symsoc.solvers.resting import cost_scales
 from symsoc.solvers.trial import Trial
 
 TOLERANCE = 1e-5  # on the last step, relative to the control
@@ -83,7 +84,10 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
         values = instance.project(times, u[min(n + 1, grid.steps - 1)].reshape(shape).copy())
         slope = slope_at(values)
         if rates is None:
-            rates = _first_rates(slope_at, functools.partial(instance.project, times), values, slope)
+            scales = instance.control_scales if instance.model.control_set else cost_scales(instance, values[0])
+            rates = _first_rates(
+                slope_at, functools.partial(instance.project, times), values, slope, scales / scales.min()
+            )
         reach = np.full((shape[0], 1), np.inf)  # it halves whenever a point steps over a kink, on which it may rest
         for _ in range(most):
             step = instance.project(times, values - rates * slope) - values
@@ -114,17 +118,19 @@ def settle_surface(trial: Trial, u: Array, noise: Noise, most: int, report: Repo
 
 
 def _first_rates(
-    slope_at: Callable[[Array], Array], project: Callable[[Array], Array], values: Array, slope: Array
+    slope_at: Callable[[Array], Array], project: Callable[[Array], Array], values: Array, slope: Array, scales: Array
 ) -> Array:
-    """For each point, the reciprocal of the Hamiltonian's largest curvature in a control."""
+    """For each point, the reciprocal of the Hamiltonian's largest curvature in a control, at the controls' scales."""
     found = np.zeros((len(values), 1))
     for size in (1e-3 * np.abs(values).max() or 1e-9, 1e-3, 1e3):
-        for direction in np.eye(values.shape[1]):
+        for direction in np.diag(scales):
             up, down = project(values + size * direction), project(values - size * direction)
-            change = np.abs(slope_at(up) - slope_at(down)).max(axis=1, keepdims=True)
+            change = np.abs((slope_at(up) - slope_at(down)) * scales).max(axis=1, keepdims=True)
             resolved = change > 1e-11 * np.abs(slope).max(axis=1, keepdims=True)
-            found = np.fmax(found, resolved * change / np.maximum(np.abs(up - down).max(axis=1, keepdims=True), 1e-300))
+            found = np.fmax(
+                found, resolved * change / np.maximum(np.abs((up - down) / scales).max(axis=1, keepdims=True), 1e-300)
+            )
         if found.any():
             break
     slope_at(values)
-    return 1 / np.where(found > 0, found, found.max() or np.abs(slope).max() or 1)
+    return scales**2 / np.where(found > 0, found, found.max() or np.abs(slope).max() or 1)

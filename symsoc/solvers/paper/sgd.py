@@ -23,6 +23,7 @@ from symsoc.schemes.euler import EULER
 from symsoc.schemes.paper import PAPER
 from symsoc.solvers.curvature import measure_curvature
 from symsoc.solvers.multipliers import Multipliers
+from symsoc.solvers.optimiser.breakdown import unbounded
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.paper.descent import Descent
 from symsoc.solvers.solver import USUAL_STEPS, Request, Solver
@@ -90,7 +91,8 @@ class SGD(Solver):
             descent = Descent(request, trial, weights, noise, scales, self.iterations, self.iterations)
             return self._descend(descent, tuning, self.rate, 0.0)
         assert tuning
-        weights = weights if request.guess else tuning.off_a_standstill(weights, request.seed)
+        if not request.guess and (pushed := tuning.off_a_standstill(weights, request.seed)) is not weights:
+            weights, tuning = pushed, _Tuning(request, trial, pushed, self.batch)
         for attempt in range(_RETRIES + 1):
             descent = Descent(
                 request, trial, weights, noise, tuning.scales / self.batch, self.iterations, self.iterations // 2
@@ -99,6 +101,8 @@ class SGD(Solver):
                 rate = tuning.rate / 10**attempt
                 return self._descend(descent, tuning, rate, rate / 30)
             except SolveError:
+                if descent.falls_without_end:
+                    raise unbounded(trial, descent.weights).error() from None
                 if attempt == _RETRIES:
                     raise
         raise AssertionError
