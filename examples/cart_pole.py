@@ -36,7 +36,7 @@ print(f"Height at the end: {-sp.cos(plan.simulate(1).states[0, -1, 1]):.2f} pole
 
 gusty = calm.replace(diffusion=[[0], [0], [0], [0.5]])
 print(f"That plan in gusts: {symsoc.evaluate(gusty, plan)}")
-solution = symsoc.solve(gusty, symsoc.Adaptive(tolerance=2e-2), policy=symsoc.Neural(), guess=plan)
+solution = symsoc.solve(gusty, symsoc.Adaptive(tolerance=2e-2), policy=symsoc.Neural())
 print(solution)
 upright = sp.lambdify(angle, sp.cos(angle) < -0.9)(solution.simulate(2000).states[:, -1, 1])
 print(f"Upright at the end: {upright.mean():.1%} of paths")

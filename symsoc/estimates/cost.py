@@ -73,7 +73,7 @@ def _equalities(driven: Driven) -> Array:
     return np.array([c.equality for c in driven.instance.model.constraints], bool)
 
 
-def _measure(driven: Driven, grid: TimeGrid, noise: Noise) -> Level:
+def measure_once(driven: Driven, grid: TimeGrid, noise: Noise) -> Level:
     paths, rows = driven.paths(grid)
     objective = Lagrangian(paths)
     point = objective(rows, noise, backward=False)
@@ -88,7 +88,7 @@ def _measure(driven: Driven, grid: TimeGrid, noise: Noise) -> Level:
 
 def find_tail(driven: Driven, grid: TimeGrid, seed: int) -> Tail | None:
     """A direction of the noise in which strata would serve a search far better than more paths."""
-    noise, measure = first_noise(driven, seed, None), functools.partial(_measure, driven)
+    noise, measure = first_noise(driven, seed, None), functools.partial(measure_once, driven)
     plain = measure(grid, noise)
     better = costly_tail(driven, measure, grid, noise, plain, _ROUNDING * np.abs(plain.values).max(axis=0) + TINY)
     return better.tail if better else None
@@ -103,7 +103,7 @@ def assess(
     **options: Any,
 ) -> Assessment:
     """`accuracy` gives the error to aim at for a cost, and `slack` is that for each constraint."""
-    measure = functools.partial(_measure, driven)
+    measure = functools.partial(measure_once, driven)
 
     def target(values: Array) -> Array:
         return np.append(accuracy(values[0]), np.maximum(slack, np.abs(values[1:]) / _CLEAR))

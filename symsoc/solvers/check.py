@@ -12,7 +12,9 @@ import numpy as np
 
 from symsoc.arrays import Array
 from symsoc.control.controller import Controller
-from symsoc.estimates.cost import Assessment, aim, assess, estimate_cost, first_grid, first_noise
+from symsoc.control.formula import controller_for
+from symsoc.control.law import plain_values
+from symsoc.estimates.cost import Assessment, aim, assess, estimate_cost, first_grid, first_noise, measure_once
 from symsoc.estimates.excursions import find_excursion, require_assumptions
 from symsoc.estimates.extrapolation import REPLICATES, Limit, sampling_bound
 from symsoc.estimates.running import Driven
@@ -21,10 +23,12 @@ from symsoc.runtime.noise import MOST_LANES, Tail
 from symsoc.solvers.optimiser.budget import OutOfBudget
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Request
+from symsoc.solvers.starting import idle_values
 from symsoc.system.time_grid import TimeGrid
 
 _LUCK = 1.5  # two 95% bounds are widened by this much before they count as disagreeing
 _MOST_DOUBT = 0.05  # of the cost's scale: a claim that is vaguer than this is held to it all the same
+_OVERSTATED = 4  # by what factor a claim's scale may exceed what the check sees
 _LEAST_COMPARED, _MOST_COMPARED = 4 * MOST_LANES * REPLICATES, 1 << 18  # paths
 
 # From a control, the gain that it may leave, and any costly tail, to a control that may be better by more.
@@ -78,7 +82,7 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
 
         found = assess(driven, first_grid(driven, at_least), noise, accuracy, slack / 2, deadline=deadline)
         cost, error = found.estimate
-        doubt = min(claim.doubt + error, _MOST_DOUBT * max(claim.scale, instance.magnitude(claim.cost)))
+        doubt = min(claim.doubt + error, _MOST_DOUBT * max(claim.scale, instance.magnitude(cost)))
         return found, math.isfinite(cost) and not abs(cost - claim.cost) > _LUCK * doubt + allowed
 
     # Noisy paths are dear on fine steps, which are then taken only to look at constraints, or before blame is laid.
@@ -87,6 +91,8 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
     if not agrees and found.limit.grid.steps < fine:
         found, agrees = measured(fine)
     limit, constraints = found.limit, instance.model.constraints
+    if (scale := _vouched_scale(request, claim.scale, limit)) < claim.scale:
+        return check(request, replace(claim, scale=scale), seek, deadline)
     off = np.flatnonzero(~(found.excesses <= slack + np.minimum(limit.errors[1:], slack)))
     broken = [f"{constraints[j].relation} is off by {found.excesses[j]:.3g}" for j in off]
 
@@ -110,6 +116,21 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
     if gain - doubt > allowed:
         return Verdict(found, [], [f"a control nearby costs {gain:.3g} less"], rival)
     return Verdict(found, [], [])
+
+
+def _vouched_scale(request: Request, scale: float, limit: Limit) -> float:
+    """A search that has gone astray may name any scale, and so excuse any error.
+
+    A scale far above the cost itself is believed only as far as the control differs in cost from doing nothing.
+    """
+    instance, cost = request.instance, float(limit.values[0])
+    if not scale > _OVERSTATED * instance.magnitude(cost):
+        return scale
+    ends, law = np.array([0, instance.horizon]), plain_values(instance.system.controls)
+    idle = controller_for(instance, law, ends, idle_values(instance)[None])
+    level = measure_once(Driven(instance, idle, request.resources), limit.grid, limit.noise)
+    stake = instance.magnitude(cost) + abs(level.values[:, 0].mean() - cost)
+    return stake if scale > _OVERSTATED * stake > 0 else scale
 
 
 def _gain(request: Request, claim: Claim, rival: Controller, limit: Limit) -> tuple[float, float]:

@@ -7,7 +7,7 @@ to something better.
 import contextlib
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from symsoc.solvers.optimiser.budget import Budget
 from symsoc.solvers.optimiser.landscape import Landscape, search_kernel
 from symsoc.solvers.optimiser.quasi_newton import Minimum, Unbounded
 from symsoc.solvers.solver import Request
+from symsoc.solvers.starting import first_weights
 from symsoc.solvers.trial import Trial
 from symsoc.system.time_grid import TimeGrid
 
@@ -68,6 +69,10 @@ def find_rival(
             known = challenge.curvature and challenge.curvature[0].between(challenge.curvature[1], trial)
             land = Landscape(trial, start, noise, challenge.spread, budget, curvature=known)
             best = _descend(land, request.seed, allowed)
+            if request.guess and not instance.model.constraints:  # a guess may lead to a hollow above the usual start
+                usual = first_weights(replace(request, guess=None), trial)
+                point = land.around(land.start)(usual)
+                best = Minimum(usual, point, 0) if point.is_finite and point.value < best.point.value else best
     except Breakdown:  # the control is no start on these steps; the measured cost has vouched for it
         return None
     return trial.controller(best.weights) if land.start.point.value - best.point.value > allowed else None

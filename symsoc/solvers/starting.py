@@ -77,12 +77,12 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     )
 
 
-def _idle_values(instance: Instance) -> Array:
+def idle_values(instance: Instance) -> Array:
     return idle_control(instance)(np.array([instance.horizon / 2]), instance.typical_start[None])[0]
 
 
 def _rest(instance: Instance) -> Array | None:
-    return instance.remember("rest", lambda: find_rest(instance, _idle_values(instance)))
+    return instance.remember("rest", lambda: find_rest(instance, idle_values(instance)))
 
 
 def _constant(instance: Instance, values: Array) -> Control:
@@ -150,7 +150,7 @@ def first_weights(request: Request, trial: Trial) -> Array:
     if tame := stabiliser(request):
         weights = better(weights, weights_for(tame.control, family.fit))
     if instance.system.walls and at(weights).outside > _MOSTLY:
-        weights = better(weights, constant(cleared(_idle_values(instance) if rest is None else rest)))
+        weights = better(weights, constant(cleared(idle_values(instance) if rest is None else rest)))
     if weights is zero and instance.remember("idle", lambda: _find_idle(instance))[1]:
         # At the edge of its domain the cost is far steeper than at the optimum. Walk inward while it falls, and
         # while no constraint suffers and no wall is passed.
