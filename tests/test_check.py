@@ -26,7 +26,9 @@ def test_a_converged_plan_replays_in_scipy(make):
 def test_a_warning_gives_the_true_reason_and_every_broken_constraint(tmp_path):
     spec = plants.wall().spec
     limit = spec["terminal_constraints"][1]
-    with pytest.warns(ConvergenceWarning, match=r"`steps` that were given.*Eq\(x, 0\) is off by.*Eq\(v, -1\) is off by"):
+    with pytest.warns(
+        ConvergenceWarning, match=r"`steps` that were given.*Eq\(x, 0\) is off by.*Eq\(v, -1\) is off by"
+    ):
         solution = solve(Problem(**spec), steps=3)
     _, broken = judge.fly(spec, solution.control, np.linspace(0, 1, 200))
     assert not solution.converged and solution.violations[limit] == pytest.approx(broken, rel=0.1)

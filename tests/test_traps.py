@@ -129,3 +129,8 @@ def test_no_disguise_changes_an_answer(seed, policy):
     drawn = disguises.draw(seed, policy)
     solution = solve(drawn.problem, policy=drawn.policy, parameters=drawn.parameters)
     assert solution.converged and drawn.error(solution) <= disguises.ALLOWED[policy]
+
+
+def test_a_network_starts_just_inside_a_bound_that_is_far_from_zero():
+    spec = scalar(3000 - u, 0, 1, running_cost=-log(u - 3000), terminal_cost=-log(x), bounds={u: (3000, None)})
+    assert solve(Problem(**spec), policy=Neural()).cost == pytest.approx(2 * np.log(2), rel=2e-2)

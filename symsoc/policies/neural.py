@@ -43,23 +43,29 @@ class Neural(Policy):
         hidden = self.hidden or ((31, 31) if states <= 2 or states > 30 else (47, 47))
         network = Network((states + 1, *hidden, instance.system.controls))
         limits.require_at_most(network.layers[-1].stop, _MOST_WEIGHTS, "weights in the network", "Use narrower layers.")
-        return _Perceptron(network, spread, seed)
+        levels = instance.project(np.array([instance.horizon / 2]), np.zeros((1, network.outputs)))[0]
+        return _Perceptron(network, spread, levels, seed)
 
 
 class _Perceptron(Family):
-    """The inputs are centred and scaled to where the paths go: the array `law` holds the centres, then the factors."""
+    """The inputs are centred and scaled to where the paths go: the array `law` holds the centres, then the factors.
+
+    Last come the levels that are added to the outputs. In the network's float32, a bound far from zero would swallow
+    a small step inside it.
+    """
 
     scheduled = False
     stochastic = True
 
-    def __init__(self, network: Network, spread: Spread, seed: int) -> None:
-        self.network, self.spread, self.seed = network, spread, seed
+    def __init__(self, network: Network, spread: Spread, levels: Array, seed: int) -> None:
+        self.network, self.spread, self.levels, self.seed = network, spread, levels, seed
         horizon, size = spread.times[-1], network.sizes[0]
         self.centre, self.width = np.append(horizon / 2, spread.centre), np.append(horizon / 4, spread.width)
         inputs = [TIME, *g.variables("x", size - 1)]
         scaled = [(v - g.gather("law", i)) * g.gather("law", size + i) for i, v in enumerate(inputs)]
-        raw = tuple(g.call(network, [ROW, *scaled]))
-        self.law = Law(raw, network.layers[-1].stop, np.concatenate([self.centre, 1 / self.width]), flexible=True)
+        raw = tuple(out + g.gather("law", 2 * size + j) for j, out in enumerate(g.call(network, [ROW, *scaled])))
+        data = np.concatenate([self.centre, 1 / self.width, levels])
+        self.law = Law(raw, network.layers[-1].stop, data, flexible=True)
         # Hidden weights act on no one control: they form a last group, with no offset.
         self.groups = np.full(self.law.width, network.outputs)
         for layer in (network.layers[0], network.layers[-1]):
@@ -96,7 +102,7 @@ class _Perceptron(Family):
         times, states = self.spread.samples
         times, states = (part.repeat(1 + 512 // len(times), axis=0) for part in (times, states))
         states = states + rng.normal(size=states.shape) * self.spread.width / 4  # for slopes across the paths too
-        wanted = control(times, states)
+        wanted = control(times, states) - self.levels
         direct[:, -1] = wanted.mean(axis=0)
         if np.any(wanted != wanted[0]):
             features = inputs = (np.column_stack([times, states]) - self.centre) / self.width
@@ -113,9 +119,10 @@ class _Perceptron(Family):
         return row[None]
 
     def _rescaled(self, earlier: Controller) -> Array:
-        """The same function, for this family's centres and widths."""
-        centre, factor = earlier.law.data.reshape(2, -1)
+        """The same function, for this family's centres, widths and levels."""
+        centre, factor, levels = np.split(earlier.law.data, [len(self.centre), 2 * len(self.centre)])
         row = earlier.rows[0].copy()
+        self._matrices(row)[0][:, -1] += levels - self.levels
         for matrix in self._matrices(row)[:2]:
             matrix[:, -1] += matrix[:, :-1] @ ((self.centre - centre) * factor)
             matrix[:, :-1] *= factor * self.width
