@@ -54,6 +54,38 @@ KIN = {
         ),
         np.tanh(1) + 0.0975,
     ),
+    "Arrhenius from 0 K": lambda: (
+        scalar(4000 * exp(-2500 / u) * (1 - x), 0, 0, terminal_cost=-x, bounds={u: (0, 300)}),
+        np.exp(-4000 * np.exp(-2500 / 300)) - 1,
+    ),
+    "two flat controls": lambda: (
+        system(
+            [x],
+            [u, w],
+            [Max(u - 50, 0) * Max(w - 50, 0)],
+            None,
+            [0],
+            terminal_cost=-x,
+            bounds=dict.fromkeys([u, w], (0, 60)),
+        ),
+        -100,
+    ),
+    "rare shortage": lambda: (
+        system(
+            [x, y],
+            [u],
+            [u, 0],
+            [[0], [y / 2]],
+            [0, 1],
+            running_cost=2 * u + u**2 / 10,
+            terminal_cost=5e4 * Max(y - x, 0),
+        ),
+        least(
+            lambda k: 2 * k + k * k / 10 + 5e4 * (norm.cdf(0.25 - 2 * np.log(k)) - k * norm.cdf(-0.25 - 2 * np.log(k))),
+            1,
+            30,
+        ),
+    ),
     "optimum of zero": lambda: (scalar(u, 0.3, 0, running_cost=u**2 + x**2), 0.045),
     "Lorentzian": lambda: (_delivery(1e-3 / ((t - 37.3) ** 2 + 1e-6), 100), np.pi**2 / 2),
     "triangle": lambda: (_delivery(100 * Max(0, 1 - Abs(t - 500.3) / 0.01), 1000), 0.5),
@@ -134,3 +166,22 @@ def test_no_disguise_changes_an_answer(seed, policy):
 def test_a_network_starts_just_inside_a_bound_that_is_far_from_zero():
     spec = scalar(3000 - u, 0, 1, running_cost=-log(u - 3000), terminal_cost=-log(x), bounds={u: (3000, None)})
     assert solve(Problem(**spec), policy=Neural()).cost == pytest.approx(2 * np.log(2), rel=2e-2)
+
+
+def test_merton_in_dollars_with_consumption():
+    """Risk aversion 3, for 20 years. Only consumption must leave zero at the start."""
+    rate = (0.03 + 2 * (0.02 + 0.04**2 / (6 * 0.2**2))) / 3
+    annuity, weight = (1 + (rate - 1) * np.exp(-20 * rate)) / rate, exp(-0.03 * t) / 2
+    spec = system(
+        [x],
+        [u, w],
+        [(0.02 + 0.04 * w) * x - u],
+        [[0.2 * w * x]],
+        [5e5],
+        20,
+        running_cost=weight / u**2,
+        terminal_cost=weight / x**2,
+        bounds={u: (0, None)},
+    )
+    solution = solve(Problem(**spec), policy=Affine())
+    assert solution.converged and solution.cost == pytest.approx(annuity**3 / 5e5**2 / 2, rel=3e-3, abs=0)

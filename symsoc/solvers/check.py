@@ -24,6 +24,7 @@ from symsoc.solvers.optimiser.budget import OutOfBudget
 from symsoc.solvers.outcome import Outcome
 from symsoc.solvers.solver import Request
 from symsoc.solvers.starting import idle_values
+from symsoc.system.instance import Instance
 from symsoc.system.time_grid import TimeGrid
 
 _LUCK = 1.5  # two 95% bounds are widened by this much before they count as disagreeing
@@ -78,11 +79,13 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
         """And whether it bears the claim out. It need be no more accurate than the claim is."""
 
         def accuracy(cost: float) -> float:
-            return max(allowed / 2, claim.doubt) if math.isfinite(claim.doubt) else aim(instance, cost, claim.tolerance)
+            if not math.isfinite(claim.doubt):
+                return aim(instance, cost, claim.tolerance)
+            return max(allowed / 2, min(claim.doubt, _vaguest(instance, claim, cost) / 2))
 
         found = assess(driven, first_grid(driven, at_least), noise, accuracy, slack / 2, deadline=deadline)
         cost, error = found.estimate
-        doubt = min(claim.doubt + error, _MOST_DOUBT * max(claim.scale, instance.magnitude(cost)))
+        doubt = min(claim.doubt + error, _vaguest(instance, claim, cost))
         return found, math.isfinite(cost) and not abs(cost - claim.cost) > _LUCK * doubt + allowed
 
     # Noisy paths are dear on fine steps, which are then taken only to look at constraints, or before blame is laid.
@@ -106,6 +109,8 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
         return Verdict(found, broken, [fault], is_final=not past_a_wall and not broken)
     if not agrees:
         return Verdict(found, broken, [f"the search reached a cost of {claim.cost:.6g}, but it is {found.estimate}"])
+    if found.estimate.cost_error > max(allowed, _vaguest(instance, claim, found.estimate.cost)) > 0:
+        return Verdict(found, broken, [f"its cost is known only as {found.estimate}"])
     if broken or seek is None:
         return Verdict(found, broken, [])
     try:
@@ -116,6 +121,10 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
     if gain - doubt > allowed:
         return Verdict(found, [], [f"a control nearby costs {gain:.3g} less"], rival)
     return Verdict(found, [], [])
+
+
+def _vaguest(instance: Instance, claim: Claim, cost: float) -> float:
+    return _MOST_DOUBT * max(claim.scale, instance.magnitude(cost))
 
 
 def _vouched_scale(request: Request, scale: float, limit: Limit) -> float:

@@ -70,7 +70,10 @@ def _find_idle(instance: Instance) -> tuple[Array, float]:
     for size in (1e-6, 1e-3, 0.1, 1.0, 3.0, 10.0, 100.0, 1e3, 1e6, 1e9):
         for sign in signs:
             if defined(2 * size * sign, 0.5):
-                return 2 * size * sign, 0.5
+                target = 2 * size * sign
+                for control in np.eye(system.controls, dtype=bool)[:_MOST_DIRECTIONS]:  # move only those that must
+                    target = rest if defined(rest := np.where(control, 0, target), 0.5) else target
+                return target, 0.5
     raise SolveError(
         "The equations or their derivatives are undefined at the initial state for every control tried. Check "
         "`initial`, or pass a `guess` at which they are defined."

@@ -129,6 +129,9 @@ class Ladder:
             verdict, room = None, (1 - budget.used) / max(budget.used - used, TINY)
             if errors.total > target:
                 finer = self._refined(rung, errors, target, room)
+                is_stuck = rung.paths > 1 and (finer is None or errors.of("optimiser") >= 1)
+                if is_stuck or (finer and finer.paths != rung.paths):
+                    finer = self._stratified(rung, fit) or finer
             else:
                 verdict = check(self.request, self._claim, self._seek(rung), budget.deadline)
                 is_final = verdict.is_final or min(fit.point.outside, verdict.assessment.limit.outside) > STRAYS
@@ -140,7 +143,6 @@ class Ladder:
             if finer is None:
                 return verdict, "on the `steps` that were given" if self.request.steps else "by any refinement"
             if finer.paths != rung.paths:
-                finer = self._stratified(rung, fit) or finer
                 self.fits.retire()
             fit_at, rung = (rung.level, rung.detail), finer
             self.fits.loosen(min(max(errors.total / (_NEAR * target), 1), _MOST_SLACK))
@@ -173,13 +175,16 @@ class Ladder:
         return functools.partial(find_rival, self.request, challenge, self.fitter.budget.deadline)
 
     def _stratified(self, rung: Rung, fit: Fit) -> Rung | None:
-        """In place of a larger sample, if most of the noise comes from rare outcomes."""
+        """In place of a larger sample, or of a search that is stuck on its few worst paths, if rare outcomes matter."""
         instance, trials = self.request.instance, self.trials
         if trials.tail or (is_gentle(instance.system) and rung.paths < _MANY_PATHS):
             return None
         tail = find_tail(Driven(instance, fit.controller, self.request.resources), fit.trial.grid, self.request.seed)
         trials.stratify(tail)
-        return replace(rung, paths=trials.noise(rung).paths) if tail else None
+        if not tail:
+            return None
+        self.fits.retire()
+        return replace(rung, paths=trials.noise(rung).paths)
 
     def _mended(self, rung: Rung, verdict: Verdict) -> Rung | None:
         """The check has seen what the search did not: in a tail, between its steps, or beyond its sample."""

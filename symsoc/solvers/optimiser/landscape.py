@@ -23,7 +23,8 @@ from symsoc.system.system import System
 
 _WAVES = 6
 _FLAT = 1e-2  # a control whose energy is a smaller share of the cost may rest on a plateau
-_STRIDES, _MOST_SCANNED = 2.0 ** -np.arange(-2, 6, 0.5), 4  # in units, along the first few controls
+_STRIDES, _MOST_SCANNED = 2.0 ** np.arange(-5.5, 50, 0.5), 4  # in units, along the first few controls
+_USUAL_STRIDE = 4  # a scan goes further only while the cost does not rise: a flat start has no true unit
 _NEGLIGIBLE = 1e-9  # of a control's unit: a smaller control has no relative error
 _WORK_A_WEIGHT, _WORK_A_PAIR = 500, 200  # what the optimiser spends on a weight, and more for each step it remembers
 # How far replicates may disagree at a new point: times their first scatter, and as a share of the control's energy.
@@ -105,10 +106,20 @@ class Landscape:
         """The best of the start and of constant shifts of all sizes: on a plateau, no slope points the way."""
         family, function, reaches = self.trial.family, self.around(self.start), self._reaches
         shifts = [family.offsets * (family.groups == i) * reach for i, reach in enumerate(reaches[:_MOST_SCANNED])]
-        sizes = np.outer([1, -1], _STRIDES).ravel()
-        ends = [self.trial.project(self.start.weights + size * one) for one in shifts if one.any() for size in sizes]
-        found = [Minimum(weights, function(weights), 0) for weights in ends]
-        return min([self.start, *(end for end in found if end.point.is_finite)], key=lambda end: end.point.value)
+        shifts += [np.sum(shifts, axis=0)] * (len(shifts) > 1)  # one control may act only through another
+        best = self.start
+        for ray in (side * shift for shift in shifts if shift.any() for side in (1, -1)):
+            last = self.start
+            for size in _STRIDES:
+                weights = self.trial.project(self.start.weights + size * ray)
+                if np.array_equal(weights, last.weights):
+                    break
+                end = Minimum(weights, function(weights), 0)
+                best = end if end.point.is_finite and end.point.value < best.point.value else best
+                if size >= _USUAL_STRIDE and not end.point.value <= last.point.value:
+                    break
+                last = end
+        return best
 
     def _smoothed(self, weights: Array, point: Point) -> Point:
         pull = self.metric.roughness(weights)
