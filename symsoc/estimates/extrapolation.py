@@ -23,6 +23,7 @@ _MOST_WORK, _WORK_A_CALL = 1.5e11, 1e7
 _MOST_STIFF_STEPS = 1 << 17
 _POWER, _MOST_GROWTH = 1.5, 16  # the sample grows by this power of the fall that its error needs
 _LEAST_FALL = 0.6  # of the sampling error in a doubling: under heavy tails, replicates that miss them agree too well
+_HALVE_FIRST = 4  # unless the sampling error is this many times the bias, which may then be noise
 _ROUNDING = 1e-13
 
 STRAYS = 1e-4  # the share of paths that may pass a wall; a Gaussian has some past every wall
@@ -105,8 +106,10 @@ def extrapolate(
             worst = np.argmax(best.errors / wanted)
             if best.errors[worst] <= wanted[worst] or room < 1 or (fixed and sampling[worst] <= bias[worst] / 4):
                 return best
-            if fixed or sampling[worst] > bias[worst]:
-                growth = min(min(2 * sampling[worst] / wanted[worst], _MOST_GROWTH) ** _POWER, _MOST_GROWTH, room)
+            must_halve = bias[worst] > wanted[worst] / 2  # which is cheaper before the sample grows than after
+            if fixed or sampling[worst] > bias[worst] * (_HALVE_FIRST if must_halve else 1):
+                left = max(wanted[worst] - bias[worst], wanted[worst] / 2)
+                growth = min(min(sampling[worst] / left, _MOST_GROWTH) ** _POWER, _MOST_GROWTH, room)
                 doublings = max(round(math.log2(growth)), 1)
                 noise, levels = replace(noise, paths=noise.paths << doublings), []
                 expected = measured * _LEAST_FALL**doublings

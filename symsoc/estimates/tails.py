@@ -29,8 +29,10 @@ def costly_tail(
     wanted: Array,
 ) -> Noise | None:
     """The noise, stratified along the direction in which that matters most; or None if it matters in none."""
+    if not np.isfinite(plain.values).all():
+        return None
     system, doubt = driven.instance.system, sampling_bound(plain.values)
-    if noise.paths == 1 or noise.tail or driven.hold or (is_gentle(system) and np.all(doubt <= wanted)):
+    if noise.paths == 1 or noise.tail or driven.hold or (_is_gentle(system) and np.all(doubt <= wanted)):
         return None
     best, most = None, 1.0
     for tail in _directions(driven, grid):
@@ -45,9 +47,15 @@ def costly_tail(
     return best
 
 
-def is_gentle(system: System) -> bool:
+def _is_gentle(system: System) -> bool:
     """Whether the formulas do nothing far out that a sample near the middle does not show."""
-    return not (system.kinks or system.edges or any(f.risky for f in system.formulas))
+
+    def is_wild() -> bool:
+        varying = g.walk(system.formulas, lambda node: node.level <= g.Level.TIME)
+        return any(n.risky and n.level > g.Level.TIME and not any(a.risky for a in n.args) for n in varying)
+
+    wild = system.remember("wild", is_wild)
+    return not (wild or system.kinks or system.edges)
 
 
 def _directions(driven: Driven, grid: TimeGrid) -> Iterator[Tail]:

@@ -144,8 +144,7 @@ def _vouched_scale(request: Request, scale: float, limit: Limit) -> float:
 
 def _gain(request: Request, claim: Claim, rival: Controller, limit: Limit) -> tuple[float, float]:
     """What the rival saves on common paths, with a bound on the error of that. Constraints count at their prices."""
-    paths = limit.noise.paths
-    noise = replace(limit.noise, paths=min(max(paths, _LEAST_COMPARED), _MOST_COMPARED) if paths > 1 else 1)
+    noise = replace(limit.noise, paths=_LEAST_COMPARED if limit.noise.paths > 1 else 1).towards(limit.noise.tail)
     pair = [Driven(request.instance, controller, request.resources) for controller in (claim.controller, rival)]
     grid = TimeGrid.over(request.instance.horizon, limit.grid.steps, np.append(pair[0].breaks, pair[1].breaks))
 
@@ -155,9 +154,14 @@ def _gain(request: Request, claim: Claim, rival: Controller, limit: Limit) -> tu
         point = objective(rows, noise, backward=False)
         return objective.replicate_values(point) + (np.nan if point.outside > limit.outside else 0)
 
-    with np.errstate(all="ignore"):
-        coarse, fine = (values(pair[0], halvings) - values(pair[1], halvings) for halvings in (1, 2))
-        return float(fine.mean()), float(abs(fine.mean() - coarse.mean()) + sampling_bound(fine[:, None])[0] / 2)
+    while True:
+        with np.errstate(all="ignore"):
+            coarse, fine = (values(pair[0], halvings) - values(pair[1], halvings) for halvings in (1, 2))
+            gain, sampling = float(fine.mean()), float(sampling_bound(fine[:, None])[0])
+        is_close = abs(gain - claim.tolerance * claim.scale) < sampling
+        if not is_close or noise.paths >= min(limit.noise.paths, _MOST_COMPARED):
+            return gain, abs(gain - float(coarse.mean())) + sampling / 2
+        noise = replace(noise, paths=4 * noise.paths)
 
 
 def judged(request: Request, outcome: Outcome, verdict: Verdict, why: str, deadline: float = math.inf) -> Outcome:

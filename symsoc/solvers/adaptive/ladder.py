@@ -12,7 +12,6 @@ from symsoc.errors import TooLargeError
 from symsoc.estimates.cost import find_tail
 from symsoc.estimates.extrapolation import STRAYS
 from symsoc.estimates.running import Driven
-from symsoc.estimates.tails import is_gentle
 from symsoc.runtime.divergence import diverged
 from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
 from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
@@ -34,7 +33,6 @@ _LEAST_GAIN = 1e-2  # of the control's energy
 _NEAR, _MOST_SLACK = 4, 5  # beyond this many targets, solves may be loose in proportion; up to this factor
 _WORTH_OF_REST, _WORTH_OF_OPTIMISER = 8, 5  # an axis is refined if its error is at least one part in so many of each
 _MOST_RIVALS = 5
-_MANY_PATHS = 1 << 16
 _RIVAL_DETAIL = 5  # at least, less the number of states: 33, 17 or 9 points a side
 _STRICTER = 3  # fits are solved again if the norm of errors grows by more
 _GROWTH_AFTER_FAILURE = 4  # of the sample, whose luck may have been the cause
@@ -129,8 +127,7 @@ class Ladder:
             verdict, room = None, (1 - budget.used) / max(budget.used - used, TINY)
             if errors.total > target:
                 finer = self._refined(rung, errors, target, room)
-                is_stuck = rung.paths > 1 and (finer is None or errors.of("optimiser") >= 1)
-                if is_stuck or (finer and finer.paths != rung.paths):
+                if rung.paths > 1 and not trials.tail and (finer is None or errors.of("optimiser") >= 1):
                     finer = self._stratified(rung, fit) or finer
             else:
                 verdict = check(self.request, self._claim, self._seek(rung), budget.deadline)
@@ -175,14 +172,12 @@ class Ladder:
         return functools.partial(find_rival, self.request, challenge, self.fitter.budget.deadline)
 
     def _stratified(self, rung: Rung, fit: Fit) -> Rung | None:
-        """In place of a larger sample, or of a search that is stuck on its few worst paths, if rare outcomes matter."""
+        """A search may be stuck on the few worst paths of its sample, if rare outcomes matter."""
         instance, trials = self.request.instance, self.trials
-        if trials.tail or (is_gentle(instance.system) and rung.paths < _MANY_PATHS):
-            return None
         tail = find_tail(Driven(instance, fit.controller, self.request.resources), fit.trial.grid, self.request.seed)
-        trials.stratify(tail)
         if not tail:
             return None
+        trials.stratify(tail)
         self.fits.retire()
         return replace(rung, paths=trials.noise(rung).paths)
 
