@@ -124,7 +124,7 @@ def check(request: Request, claim: Claim, seek: Seek | None, deadline: float = m
 
 
 def _vaguest(instance: Instance, claim: Claim, cost: float) -> float:
-    return _MOST_DOUBT * max(claim.scale, instance.magnitude(cost))
+    return max(_MOST_DOUBT * claim.scale, aim(instance, cost, 2 * _MOST_DOUBT))
 
 
 def _vouched_scale(request: Request, scale: float, limit: Limit) -> float:
