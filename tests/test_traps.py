@@ -13,7 +13,7 @@ from benchmarks.traps import least
 from symsoc import SGD, Affine, Grid, Neural, Problem, Riccati, Series, SolveError, Surface, solve
 
 y, w, a = sp.symbols("y w a")
-SLOW = (traps.lossy_battery, traps.network_on_coarse_steps)  # benchmarks/honesty.py runs these too
+SLOW = (traps.network_on_coarse_steps,)  # benchmarks/honesty.py runs it too
 
 
 @pytest.mark.parametrize("make", [make for make in traps.TRAPS if make not in SLOW])

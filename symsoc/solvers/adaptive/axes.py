@@ -11,6 +11,7 @@ import numpy as np
 from symsoc import limits
 from symsoc.arrays import TINY
 from symsoc.estimates.extrapolation import remainder, sampling_bound
+from symsoc.graph import nodes as g
 from symsoc.solvers.adaptive.fit import Fit
 from symsoc.solvers.adaptive.fitter import Fits, Fitter
 from symsoc.solvers.adaptive.trials import Rung
@@ -89,7 +90,8 @@ class Steps(Axis):
 
     def error(self, rung: Rung) -> Error:
         fixed, feedback, fit = bool(self.request.steps), self.request.policy.feedback, self.fits[rung]
-        if fit.trial.knots is not None:
+        # Where a control rests on a kink, its slope flips from time to time, and Newton's step would chase that.
+        if fit.trial.knots is not None and not g.inputs_of(self.request.instance.system.kinks, "u"):
             return self._look_ahead(rung, replace(rung, level=rung.level + self._AHEAD))
         gaps = list(itertools.starmap(self._gap, itertools.pairwise(self._compared(rung))))
         kinked = not feedback and any(c.site != "terminal" for c in fit.trial.objective.constraints)
