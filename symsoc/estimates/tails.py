@@ -32,7 +32,7 @@ def costly_tail(
     if not np.isfinite(plain.values).all():
         return None
     system, doubt = driven.instance.system, sampling_bound(plain.values)
-    if noise.paths == 1 or noise.tail or driven.hold or (_is_gentle(system) and np.all(doubt <= wanted)):
+    if noise.paths == 1 or noise.tail or driven.hold or (is_gentle(system) and np.all(doubt <= wanted)):
         return None
     best, most = None, 1.0
     for tail in _directions(driven, grid):
@@ -47,7 +47,7 @@ def costly_tail(
     return best
 
 
-def _is_gentle(system: System) -> bool:
+def is_gentle(system: System) -> bool:
     """Whether the formulas do nothing far out that a sample near the middle does not show."""
 
     def is_wild() -> bool:

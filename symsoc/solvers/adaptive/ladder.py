@@ -12,6 +12,7 @@ from symsoc.errors import TooLargeError
 from symsoc.estimates.cost import find_tail
 from symsoc.estimates.extrapolation import STRAYS
 from symsoc.estimates.running import Driven
+from symsoc.estimates.tails import is_gentle
 from symsoc.runtime.divergence import diverged
 from symsoc.solvers.adaptive.axes import Axis, Error, Mesh, Sample, Steps
 from symsoc.solvers.adaptive.exploring import MOST_LOOKS, explore
@@ -127,8 +128,7 @@ class Ladder:
             verdict, room = None, (1 - budget.used) / max(budget.used - used, TINY)
             if errors.total > target:
                 finer = self._refined(rung, errors, target, room)
-                if rung.paths > 1 and not trials.tail and (finer is None or errors.of("optimiser") >= 1):
-                    finer = self._stratified(rung, fit) or finer
+                finer = self._stratified(rung, finer, errors) or finer
             else:
                 verdict = check(self.request, self._claim, self._seek(rung), budget.deadline)
                 is_final = verdict.is_final or min(fit.point.outside, verdict.assessment.limit.outside) > STRAYS
@@ -171,9 +171,13 @@ class Ladder:
         )
         return functools.partial(find_rival, self.request, challenge, self.fitter.budget.deadline)
 
-    def _stratified(self, rung: Rung, fit: Fit) -> Rung | None:
-        """A search may be stuck on the few worst paths of its sample, if rare outcomes matter."""
-        instance, trials = self.request.instance, self.trials
+    def _stratified(self, rung: Rung, finer: Rung | None, errors: Errors) -> Rung | None:
+        """If rare outcomes matter, a search sticks on its few worst paths, and a mesh's outer points see too few."""
+        instance, trials, fit = self.request.instance, self.trials, self.fits[rung]
+        is_stuck = finer is None or errors.of("optimiser") >= 1
+        is_starved = finer and finer.paths != rung.paths and rung.detail and not is_gentle(instance.system)
+        if rung.paths == 1 or trials.tail or not (is_stuck or is_starved):
+            return None
         tail = find_tail(Driven(instance, fit.controller, self.request.resources), fit.trial.grid, self.request.seed)
         if not tail:
             return None
