@@ -64,6 +64,7 @@ def sampling_bound(values: Array) -> Array:
     """On the mean of each column, from its replicates."""
     if len(values) == 1:
         return np.zeros(values.shape[1:])
+    values = np.where(np.isfinite(values), values, np.nan)  # an infinite mean has no known error
     return _SAMPLING_MARGIN * _STUDENT_95 * values.std(axis=0, ddof=1) / math.sqrt(len(values))
 
 
